@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+VENV := .venv/.installed
+
+.PHONY: serve test lint format tools demo
+
+serve: $(VENV)  ## Serve on loopback from ./data
+	$(BIN)/cacheserver serve --data-dir data
+
+test: tools  ## Run the tests
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+lint: $(VENV)  ## Check style and types
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+format: $(VENV)  ## Format the code
+	$(BIN)/ruff check --fix .
+	$(BIN)/ruff format .
+
+tools: $(VENV)  ## Install ccache, sccache, MinIO, nvcc and the like into .tools
+	scripts/install-tools conda
+
+demo: tools  ## Build a small C++ and CUDA project cold, then warm
+	$(BIN)/python -m benchmarks.demo
+
+$(VENV): pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@

@@ -1,0 +1,1 @@
+"""What the server and the wrapper must spell alike. Pure, and standard library only."""

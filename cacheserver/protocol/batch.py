@@ -1,0 +1,53 @@
+"""Batch reads, and the headers that an agent adds to a store.
+
+    request ::= key ("\\n" key)*
+    reply   ::= MAGIC frame*
+    frame   ::= index:u32 position:u8 compile_ms:u32 size:u64 entry       (little-endian)
+
+`index` is the key's place in the request, and `position` the scope's place in the chain. Frames come
+in the order of the keys, and every key gets at least one: its first entry in the chain, or MISSING,
+or SKIPPED. A ccache manifest gets a frame for each scope that has one, since ccache merges them itself.
+An entry counts only when all `size` bytes have come: the server cuts the reply short on a damaged one.
+"""
+
+import struct
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from cacheserver.protocol.keys import Form, key_form
+from cacheserver.protocol.scopes import SpellingError
+
+MAGIC = b"CSB1"
+MAX_KEYS = 1000
+MAX_REQUEST_BYTES = 140 * MAX_KEYS
+
+MISSING = 255  # No scope of the chain has the key.
+SKIPPED = 254  # Prefetch only: the entry is large, or could not be read in time. Ask again when it is needed.
+
+COMPILE_MS_HEADER = "Cacheserver-Compile-Ms"  # How long the entry took to make.
+UNASKED_HEADER = "Cacheserver-Unasked"  # "1": the job does not read the cache, so this store is no miss.
+
+FRAME = struct.Struct("<IBIQ")
+
+
+class Frame(NamedTuple):
+    key_index: int
+    position: int
+    compile_ms: int
+    size: int
+
+
+def encode_keys(keys: Iterable[str]) -> bytes:
+    return "\n".join(keys).encode()
+
+
+def decode_keys(body: bytes) -> list[tuple[str, Form]]:
+    keys = body.decode("ascii", "replace").split()
+    if len(keys) > MAX_KEYS:
+        raise SpellingError(f"the batch has {len(keys)} keys, and the limit is {MAX_KEYS}")
+    return [(key, key_form(key)) for key in keys]
+
+
+def decode_frame(header: bytes) -> Frame:
+    """Reads the `FRAME.size` bytes before an entry."""
+    return Frame(*FRAME.unpack(header))

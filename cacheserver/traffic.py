@@ -1,0 +1,56 @@
+"""What happened to the cache, as metrics, the trace and the status page hear of it."""
+
+from enum import IntEnum
+from typing import Literal, NamedTuple, Protocol
+
+from cacheserver.protocol.scopes import RefKind, Scope
+
+Tier = Literal["memory", "disk", "s3", "prefetch"]
+
+
+class Kind(IntEnum):
+    """What an entry is. The values are stored."""
+
+    RESULT = 0
+    MANIFEST = 1
+    META = 2
+
+
+class View(NamedTuple):
+    """The cache as one request sees it: a URL's scope, read with its project's settings."""
+
+    chain: tuple[Scope, ...]  # The request's own scope is the first.
+    scope_ids: tuple[bytes, ...]  # 16 bytes for each scope of the chain.
+    places: tuple[str, ...]  # "own", "base" or "default" for each.
+    ref_kind: RefKind  # Of the request's own ref.
+    long_lived: tuple[bool, ...]  # For each scope of the chain.
+
+
+class Use(NamedTuple):
+    """One entry that was served or stored."""
+
+    now: float
+    view: View
+    tool: str  # "ccache", "sccache" or "other".
+    key: str
+    kind: Kind
+    digest: bytes
+    blob_size: int
+    size: int  # Of the entry, as the tool sees it.
+    compile_ms: int  # 0 when unknown.
+
+
+class Observer(Protocol):
+    """Called on the event loop for each request, so it must return within microseconds.
+
+    The hit rate is hits / (hits + misses) over results. A miss is a compile that had to run, which is
+    not the same as a 404.
+    """
+
+    def hit(self, use: Use, position: int, tier: Tier) -> None: ...
+
+    def missed(self, now: float, view: View, tool: str, kind: Kind, count: int) -> None: ...
+
+    def stored(self, use: Use) -> None: ...
+
+    def deleted(self, now: float, view: View, key: str) -> None: ...

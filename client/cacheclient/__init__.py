@@ -1,0 +1,1 @@
+"""The wrapper that connects a build to a cacheserver."""

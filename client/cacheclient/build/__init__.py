@@ -1,0 +1,17 @@
+"""The compiler side of a job: the tool, its environment, its daemons and its statistics.
+
+    tool = find_tool(name, environ)               # None: there is none; ToolError: one that cannot serve
+    cuda = cuda_version(environ, command)         # "12.6", or None when the build has no nvcc
+    started = start(Plan(tool, ...), environ)     # once the agent listens
+    ... the build runs with environ | started.environment ...
+    counts = tally(folder)                        # before stop
+    stop(folder)                                  # before the agent goes; any process, any number of times
+
+With no tool or no agent, export `passthrough(environ)` in place of `start`'s environment: the launchers then
+run the plain compiler. The same variables end a job's exports after `stop`.
+`probe(folder, environ | started.environment)` makes doctor's real compiles inside a started job.
+"""
+
+from cacheclient.build.plan import Plan, Probe, Remote, Started, Tally, Tool, ToolError
+
+__all__ = ["Plan", "Probe", "Remote", "Started", "Tally", "Tool", "ToolError"]

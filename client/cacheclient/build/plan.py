@@ -1,0 +1,87 @@
+"""What a job tells the compiler side, and what it gets back."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+
+class ToolError(Exception):
+    """A tool cannot be used. The message names the cause and what to change."""
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    """`ccache` or `sccache`."""
+    path: Path
+    version: tuple[int, ...]
+    storage_helper: bool = False
+    """It can talk to a running storage helper (ccache's `crsh:` URLs)."""
+
+    def __str__(self) -> str:
+        return f"{self.name} {'.'.join(map(str, self.version))}"
+
+
+@dataclass(frozen=True)
+class Remote:
+    """Where the agent serves one chain. URLs are plain `http://127.0.0.1:PORT/path`, with no key."""
+
+    chain_url: str
+    """For sccache: reads go through the chain, writes to the job's own scope."""
+    scope_urls: tuple[str, ...]
+    """For ccache: one URL for each scope, in the chain's order. Only the first is written."""
+    helper_endpoints: tuple[str, ...] = ()
+    """The same scopes as storage-helper sockets (or pipe names). Used in place of `scope_urls` when
+    given and `Tool.storage_helper` is true. They carry no secret, so only their owner may reach them."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    tool: Tool
+    folder: Path
+    """Private to the job. The compiler side writes only below `folder / "build"`."""
+    secret: str
+    """Sent to the agent as a bearer token."""
+    checkout: Path
+    """Paths below it are hashed as relative ones, so that hits survive another directory."""
+    cuda: Remote
+    """For nvcc."""
+    host: Remote
+    """For every other compiler. It equals `cuda` unless host objects are shared."""
+    rewrite_debug: bool = True
+    """Whether cl's /Zi and /ZI become /Z7."""
+    wrap_compilers: bool = True
+    """Whether CC, CXX, CUDACXX and the like are set, beside CMake's launcher variables."""
+
+
+@dataclass(frozen=True)
+class Started:
+    environment: dict[str, str]
+    """The variables to set for the build, and only those. An empty value clears an inherited one."""
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass
+class Tally:
+    """What the compilers did in one job. Languages are `C`, `C++`, `CUDA`, `C/C++` and the like."""
+
+    hits: dict[str, int] = field(default_factory=dict)
+    misses: dict[str, int] = field(default_factory=dict)
+    uncacheable: dict[str, int] = field(default_factory=dict)
+    """Compiles by reason, in plain words. Links, preprocessing and version queries are left out."""
+    errors: dict[str, int] = field(default_factory=dict)
+    """Cache faults by cause. Compile errors are not among them."""
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def calls(self) -> int:
+        return sum(sum(counts.values()) for counts in (self.hits, self.misses, self.uncacheable))
+
+
+@dataclass(frozen=True)
+class Probe:
+    """One tiny compile, made twice through the launcher, for `doctor`."""
+
+    language: str
+    compiler: str
+    problem: str | None
+    """What went wrong and what to change. None: it compiled, and the second compile was a hit."""

@@ -1,0 +1,1 @@
+"""Who may do what: tokens, the keys that sign them, and OIDC."""

@@ -1,0 +1,58 @@
+"""What a request may do, and the ids that say who wrote a record.
+
+    id ::= root ("." child)?        12 and 8 hex digits; a derived token's id extends its parent's
+
+A record keeps its token's id as its writer. Revoking or purging an id also covers the ids derived from it.
+"""
+
+import re
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from cacheserver.protocol.scopes import BRANCH_PREFIX, Scope, SpellingError, normalise_ref
+
+TOKEN_ID = re.compile(r"[0-9a-f]{12}(?:\.[0-9a-f]{8})?")
+
+_PULL_GLOB = re.compile(r"(refs/(?:pull|merge-requests)/[0-9*]+)/(?:merge|head)")
+
+
+@dataclass(frozen=True, slots=True)
+class Grant:
+    admin: bool = False
+    metrics: bool = False  # May scrape /metrics. True for an admin too.
+    project: str | None = None
+    writer: str = ""  # The token's id; "" without a token.
+    write_globs: tuple[str, ...] = ()
+    anonymous_projects: frozenset[str] = frozenset()  # A token never reads less than no token does.
+
+    def reads(self, project: str) -> bool:
+        return self.admin or project == self.project or project in self.anonymous_projects
+
+    def writes(self, scope: Scope) -> bool:
+        if self.admin:
+            return True
+        return scope.project == self.project and matches_ref(scope.ref, self.write_globs)
+
+
+def matches_ref(ref: str, globs: tuple[str, ...]) -> bool:
+    # Git forbids "?" and "[", so "*" is the only wildcard that a normalised glob can hold.
+    return any(fnmatchcase(ref, glob) for glob in globs)
+
+
+def normalise_glob(text: str) -> str:
+    """Like `normalise_ref`, where `*` stands for any characters, slashes included."""
+    try:
+        normalise_ref(text.replace("*", "0"))
+    except SpellingError:
+        raise SpellingError(
+            f"bad ref glob {text!r}: give a branch or a full ref that git would accept, with * for any "
+            "characters, such as main, 'release/*' or 'refs/pull/*'"
+        ) from None
+    glob = text if text.startswith("refs/") else BRANCH_PREFIX + text
+    pull = _PULL_GLOB.fullmatch(glob)
+    return pull[1] if pull else glob
+
+
+def covers(token_id: str, writer: str) -> bool:
+    """Whether `writer` is this token, or one derived from it."""
+    return token_id in (writer, writer.partition(".")[0])

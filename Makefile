@@ -2,13 +2,17 @@ PYTHON ?= python3
 BIN := .venv/bin
 VENV := .venv/.installed
 
-.PHONY: serve test lint format tools demo
+.PHONY: serve test lint format tools demo test-image
 
 serve: $(VENV)  ## Serve on loopback from ./data
 	$(BIN)/cacheserver serve --data-dir data
 
 test: tools  ## Run the tests
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+test-image: tools  ## Build the container image with buildah, and run a build against it (needs root)
+	scripts/install-tools image
+	$(BIN)/pytest -m slow tests/deploy/test_image.py
 
 lint: $(VENV)  ## Check style and types
 	$(BIN)/ruff check .

@@ -70,7 +70,7 @@ def routes(access: Access, history: History, storage: Callable[[], Storage]) -> 
 
 
 def _own_url(request: web.BaseRequest) -> str:
-    """The address by which the viewer came. It is shown to that viewer only, so the headers may be believed."""
+    """The address that the viewer used. Only that viewer sees it, so the headers may be believed."""
     secure = request.secure or request.headers.get("X-Forwarded-Proto", "").startswith("https")
     host = request.headers.get("Host", "")
     return f"{'https' if secure else 'http'}://{host if _HOST.fullmatch(host) else 'localhost'}"

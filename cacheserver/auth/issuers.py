@@ -1,6 +1,7 @@
 """Checks a CI job's ID token against the signing keys that its issuer publishes."""
 
 import asyncio
+import contextlib
 import json
 import logging
 from collections.abc import Callable, Mapping
@@ -73,8 +74,10 @@ class Issuer:
         keys = {}
         for entry in listed if isinstance(listed, list) else ():
             match entry:
-                case {"kty": "RSA", "kid": str(key_id), "n": str(modulus), "e": str(exponent)}:
-                    if entry.get("use", "sig") == "sig":
+                case {"kty": "RSA", "kid": str(key_id), "n": str(modulus), "e": str(exponent)} if (
+                    entry.get("use", "sig") == "sig"
+                ):
+                    with contextlib.suppress(*MALFORMED):
                         keys[key_id] = jwt.PyJWK({"kty": "RSA", "n": modulus, "e": exponent}, _ALGORITHM)
         if not keys:
             raise ValueError("it lists no RSA signing key")
@@ -118,7 +121,7 @@ async def _get_object(session: aiohttp.ClientSession, url: str) -> dict[str, Any
             body += chunk
             if len(body) > _MAX_DOCUMENT_BYTES:
                 raise ValueError(f"{url} sent more than 1 MiB")
-    document = json.loads(body)
-    if not isinstance(document, dict):
-        raise ValueError(f"{url} sent no JSON object")
-    return document
+    with contextlib.suppress(*MALFORMED):
+        if isinstance(document := json.loads(body), dict):
+            return document
+    raise ValueError(f"{url} sent no JSON object")

@@ -21,7 +21,8 @@ def read_content(path: Path) -> bytes:
             content = file.read(_MAX_BYTES + 1)
     except FileNotFoundError:
         raise SetupError(
-            f"the key file {path} does not exist: make it with `cacheserver token new-key --auth-key-file {path}`"
+            f"the key file {path} does not exist: "
+            f"make it with `cacheserver token new-key --auth-key-file {path}`"
         ) from None
     except OSError as error:
         raise SetupError(f"cannot read the key file {path}: {error.strerror}") from None

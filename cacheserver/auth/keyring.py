@@ -42,6 +42,8 @@ class Key:
                 f"its secret has {len(secret)} bytes, and at least {MIN_SECRET_BYTES} are needed: "
                 "make one with `openssl rand -hex 32`"
             )
+        if len(set(secret)) == 1:  # Such as the zeros that a crash can leave in a file.
+            raise ValueError("its secret is not random: make one with `openssl rand -hex 32`")
         return cls(hashlib.sha256(b"cacheserver key\0" + secret).digest(), added)
 
     @property
@@ -67,7 +69,7 @@ class Keyring:
 
 def parse_keyring(content: bytes) -> Keyring:
     """Raises ValueError, whose text never quotes the file."""
-    text = _decode(content)
+    text = decode_text(content)
     lines = {number: line.strip() for number, line in enumerate(re.split(r"\r\n?|\n", text), start=1)}
     listed = {number: line for number, line in lines.items() if line and not line.startswith("#")}
     if listed and (
@@ -76,7 +78,7 @@ def parse_keyring(content: bytes) -> Keyring:
         return _parse_list(listed)
     # A password may start with "#", so here a comment needs its space. Comments may be in any encoding.
     secret = "\n".join(line for line in lines.values() if line and line.split()[0] != "#")
-    is_text = "".join(secret.split()).isprintable() and (secret or text.isascii())
+    is_text = _is_printable(text) or (_is_printable(secret) and len(secret) >= MIN_SECRET_BYTES)
     return Keyring((Key.from_secret(secret.encode() if is_text else content),))
 
 
@@ -89,13 +91,17 @@ def format_keyring(keyring: Keyring) -> bytes:
     return "".join(f"{line}\n" for line in lines).encode()
 
 
-def _decode(content: bytes) -> str:
+def decode_text(content: bytes) -> str:
     if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         try:
             return content.decode("utf-16")  # What `>` writes in Windows PowerShell.
         except UnicodeDecodeError:
             pass
     return content.decode("utf-8-sig", "surrogateescape")
+
+
+def _is_printable(text: str) -> bool:
+    return "".join(text.split()).isprintable()
 
 
 def _parse_list(lines: dict[int, str]) -> Keyring:

@@ -29,7 +29,7 @@ class Mint:
         rules = self._rules.get(project)
         if not rules:
             raise ForbiddenError(
-                f'project {project} has no OIDC rule: add [[projects."{project}".oidc]] to the server\'s settings'
+                f'project {project} has no OIDC rule: add [[projects."{project}".oidc]] to the config file'
             )
         issuers = {rule.issuer: self._issuers[rule.issuer] for rule in rules}
         issuer, claims = await verify_id_token(id_token, issuers, self._gate.clock())

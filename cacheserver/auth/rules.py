@@ -2,7 +2,7 @@
 
 A job's ref claim alone proves nothing. GitHub's `pull_request_target`, `issue_comment` and `workflow_run`
 jobs carry the default branch, and a GitLab merge request carries the name of its source branch, which
-in a fork may be `main`. So the event decides what kind of ref may be written, and an unknown event writes none.
+in a fork may be `main`. So the event decides what kind of ref may be written; an unknown event writes none.
 """
 
 import ipaddress

@@ -160,7 +160,7 @@ def _given(key_file: Path | None) -> Path | None:
     """The key file, wherever on the command line it stands."""
     context = click.get_current_context()
     if context.parent and context.get_parameter_source("key_file") is not ParameterSource.COMMANDLINE:
-        return context.parent.params.get("key_file", key_file)  # type: ignore[no-any-return]
+        return context.parent.params.get("key_file", key_file)
     return key_file
 
 

@@ -1,0 +1,18 @@
+"""What a policy knows about a use of a blob, packed in a byte. The index and the trace store the values.
+
+bit 0: the scope is long-lived;  bits 1-2: the kind of entry;  bits 3-5: the kind of ref that asks
+"""
+
+from cacheserver.protocol.scopes import RefKind
+from cacheserver.traffic import Kind
+
+LONG_LIVED = 1
+KIND_BITS = 3 << 1
+MANIFEST = Kind.MANIFEST << 1
+REF_SHIFT = 3
+
+_REF_BITS: dict[RefKind, int] = {"default": 0, "branch": 1, "pull": 2, "queue": 3, "tag": 4, "other": 5}
+
+
+def traits(kind: Kind, ref_kind: RefKind, long_lived: bool) -> int:
+    return long_lived | kind << 1 | _REF_BITS[ref_kind] << REF_SHIFT

@@ -1,0 +1,5 @@
+import sys
+
+from cacheclient.cli import main
+
+sys.exit(main())

@@ -1,0 +1,81 @@
+"""The agent's process: `python -m cacheclient.agent FOLDER`.
+
+Its set-up, the token included, comes as one JSON line on standard input, and it answers with one. That pipe
+is then its lifeline: when it closes the wrapper has died, and the agent ends the job. `cacheclient start`
+cuts the line on purpose, with a second line that names the process whose end is the CI job's end, or 0.
+"""
+
+import json
+import os
+import signal
+import sys
+import threading
+import time
+from pathlib import Path
+
+from cacheclient.agent.service import Agent
+from cacheclient.agent.threads import spawn
+
+_ABANDONED_DRAIN = 5.0
+_SWEEP_AFTER = 5.0
+
+
+def main(folder: Path) -> None:
+    abandoned = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: spawn(abandoned.set))
+    if line := sys.stdin.buffer.readline():
+        agent = Agent(json.loads(line))
+        print(json.dumps({"port": agent.port, "pid": os.getpid(), "remotes": agent.remotes}), flush=True)
+        spawn(_watch, agent, folder, abandoned)
+        spawn(_sweep)
+        spawn(_exit_when_released, agent)
+        abandoned.wait()
+        agent.finish({"timeout": _ABANDONED_DRAIN})
+    from cacheclient.folders import remove_job
+
+    _close_log()
+    remove_job(folder)
+
+
+def _watch(agent: Agent, folder: Path, abandoned: threading.Event) -> None:
+    if line := sys.stdin.buffer.readline():
+        agent.parts.last_call = time.monotonic()
+        owner, idle_timeout = int(line), agent.parts.options.idle_timeout
+        while time.monotonic() < agent.parts.last_call + idle_timeout:
+            time.sleep(min(idle_timeout, 1))
+            if not folder.exists() or (owner and not _is_running(owner)):
+                break
+    abandoned.set()
+
+
+def _is_running(pid: int) -> bool:
+    import psutil
+
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.Error as error:
+        return not isinstance(error, psutil.NoSuchProcess)
+
+
+def _sweep() -> None:
+    time.sleep(_SWEEP_AFTER)
+    from cacheclient.folders import sweep
+
+    sweep()
+
+
+def _exit_when_released(agent: Agent) -> None:
+    agent.released.wait()
+    _close_log()
+    os._exit(0)
+
+
+def _close_log() -> None:
+    """Windows cannot remove the job's folder while the log in it is open."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
+    os._exit(0)  # Threads may be blocked on the server or on standard input.

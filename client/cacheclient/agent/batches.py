@@ -1,0 +1,47 @@
+"""Reads entries from the server's batch route."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from cacheclient.agent.spool import Body, Read, read_exactly
+from cacheclient.session import TIMEOUT, Session
+from cacheserver.protocol import batch
+from cacheserver.protocol.scopes import Address
+
+
+class Answer(NamedTuple):
+    key: str
+    bodies: list[Body]  # In the chain's order. Only a ccache manifest has several; a miss has none.
+    position: int  # The first body's place in the chain, or batch.MISSING, or batch.SKIPPED.
+
+
+def read_batch(
+    session: Session,
+    address: Address,
+    keys: Sequence[str],
+    receive: Callable[[Read, int], Body],
+    *,
+    prefetch: bool = False,
+    timeout: float = TIMEOUT,
+) -> Iterator[Answer]:
+    """Gives each key's answer once it is whole. With `prefetch` the server counts no hit."""
+    path = f"/api/v1/batch/{address.prefix()}{'?prefetch=1' if prefetch else ''}"
+    with session.request("POST", path, batch.encode_keys(keys), timeout=timeout) as response:
+        if response.read(len(batch.MAGIC)) != batch.MAGIC:
+            raise session.link.stranger()
+        index, answer = -1, None
+        while first := response.read(1):
+            frame = batch.decode_frame(first + read_exactly(response.read, batch.FRAME.size - 1))
+            if answer is None or frame.key_index != index:
+                index += 1
+                if frame.key_index != index or index >= len(keys):
+                    raise session.link.stranger()
+                if answer:
+                    yield answer
+                answer = Answer(keys[index], [], frame.position)
+            if frame.position < batch.SKIPPED:
+                answer.bodies.append(receive(response.read, frame.size))
+                answer.bodies[-1].compile_ms = frame.compile_ms
+        if answer is None or index != len(keys) - 1:
+            raise session.link.stranger()
+    yield answer

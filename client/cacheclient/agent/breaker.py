@@ -1,0 +1,62 @@
+"""Decides how long a compile may wait for the server, and when it does not wait at all. No I/O.
+
+A job has BUDGET seconds to lose. A lookup waits for half of what is left, so outages cost 1.75 s, 0.9 s,
+0.4 s and so on; time that hits save refills the budget. Once it is spent a lookup still gets MIN_PATIENCE,
+but each further outage keeps the breaker open four times as long, so that those become rare.
+"""
+
+import threading
+
+BUDGET = 3.5
+MIN_PATIENCE = 0.25
+_FREE_WAIT = 0.5  # An answer that comes within this is what a remote cache costs, not a loss.
+_FAILURES_TO_OPEN = 3
+_MAX_REST = 600.0
+
+
+class Breaker:
+    def __init__(self) -> None:
+        self.is_open = False
+        self.left = BUDGET
+        self.lost = 0.0
+        self.rest = 0.0  # How long to stay open before asking whether the server is back.
+        self._failures = 0
+        self._charged_until = 0.0
+        self._lock = threading.Lock()
+
+    @property
+    def patience(self) -> float:
+        return max(self.left / 2, MIN_PATIENCE)
+
+    def answered(self, start: float, end: float) -> None:
+        with self._lock:
+            self._failures = 0
+            self._charge(start + _FREE_WAIT, end)
+
+    def saved(self, seconds: float) -> None:
+        with self._lock:
+            self.left = min(self.left + seconds, BUDGET)
+
+    def failed(self, start: float, end: float, *, timed_out: bool) -> bool:
+        """Whether this failure opens the breaker."""
+        with self._lock:
+            self._charge(start, end)
+            self._failures += 1
+            spent = self.left < MIN_PATIENCE
+            if self.is_open or not (timed_out or spent or self._failures >= _FAILURES_TO_OPEN):
+                return False
+            self.is_open = True
+            self.rest = min(max(4 * self.rest, 2), _MAX_REST) if spent else 0
+            return True
+
+    def close(self) -> None:
+        with self._lock:
+            self.is_open, self._failures = False, 0
+
+    def _charge(self, start: float, end: float) -> None:
+        """Compiles that wait side by side lose the time once."""
+        loss = end - max(start, self._charged_until)
+        if loss > 0:
+            self._charged_until = end
+            self.lost += loss
+            self.left = max(self.left - loss, 0)

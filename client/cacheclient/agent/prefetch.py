@@ -1,0 +1,205 @@
+"""Streams the entries that earlier jobs used, ahead of the compiler.
+
+A list earns credit, the right to fetch more keys, only when the build uses one of its results. So the
+window widens quickly in a warm build and closes by itself in one that misses. A lookup never waits here:
+what has not arrived is asked for in the ordinary way, on another connection.
+"""
+
+import threading
+import time
+from collections.abc import Collection
+from contextlib import suppress
+
+from cacheclient.agent import lists
+from cacheclient.agent.batches import Answer, read_batch
+from cacheclient.agent.ledger import Ledger
+from cacheclient.agent.spool import Body, Read, Spool, SpoolError, read_exactly
+from cacheclient.errors import ServerError
+from cacheclient.session import Session
+from cacheserver.protocol import batch
+from cacheserver.protocol.scopes import Address
+
+_FIRST_CREDIT = 128
+_CREDIT_PER_HIT = 8
+_MIN_BATCH, _MAX_BATCH = 32, 128
+_MAX_LOADED_KEYS = 3 * lists.MAX_KEYS // 2
+_MISS_KEEPS = 30  # Seconds. Another job may store the key meanwhile.
+_RETRY_EVERY = 2
+
+
+class _OverBudgetError(Exception):
+    pass
+
+
+class _Stream:
+    """One list, and how far it has been fetched."""
+
+    def __init__(self, address: Address, listing: lists.Listing) -> None:
+        self.address, self.listing = address, listing
+        self.wanted = self.loaded = False
+        self.keys: list[str] = []
+        self.places: dict[str, int] = {}
+        self.cursor = 0
+        self.credit = _FIRST_CREDIT
+
+
+class Prefetcher:
+    def __init__(
+        self, session: Session, spool: Spool, ledger: Ledger, cuda: str, kind: str, budget: int
+    ) -> None:
+        self._session, self._spool, self._ledger = session, spool, ledger
+        self._cuda, self._kind, self._budget = cuda, kind, budget
+        self._streams: list[_Stream] = []  # The nearest scope's first, and the newest first.
+        self._seen: set[str] = set()  # Asked for, written or fetched: never to be fetched (again).
+        self._expected: set[str] = set()  # In flight, and still of use.
+        self._ready: dict[str, tuple[list[Body], float]] = {}
+        self._bytes = 0
+        self._changed = threading.Condition()
+
+    def take(self, key: str) -> list[Body] | None:
+        """Hands over what was fetched for a key that the build asks for or overwrites."""
+        with self._changed:
+            if key not in self._seen and key not in self._expected:
+                self._follow(key)
+            if len(self._seen) < _MAX_LOADED_KEYS:
+                self._seen.add(key)
+            self._expected.discard(key)
+            if key not in self._ready:
+                return None
+            bodies, fetched_at = self._ready.pop(key)
+            self._bytes -= sum(body.size for body in bodies)
+        return bodies if bodies or time.monotonic() < fetched_at + _MISS_KEEPS else None
+
+    def reward(self, key: str) -> None:
+        """The build has used this result."""
+        with self._changed:
+            if stream := next((stream for stream in self._streams if key in stream.places), None):
+                stream.credit += _CREDIT_PER_HIT
+                if stream.credit >= _MIN_BATCH and stream.cursor < len(stream.keys):
+                    self._changed.notify()
+
+    def run(self) -> None:
+        step = self._discover
+        while True:
+            try:
+                step()
+                step = self._advance
+            except (ServerError, SpoolError):  # Real lookups meet and report the same fault.
+                time.sleep(_RETRY_EVERY)
+
+    def save(self, used: Collection[str]) -> None:
+        """Stores the job's list, unless the chain has it already."""
+        if not used or any(stream.places.keys() == set(used) for stream in self._streams):
+            return
+        # Read again, as late as can be: other jobs of a matrix add their lists too.
+        own = self._session.address(self._cuda)._replace(only=True)
+        catalogue = lists.with_list(
+            lists.decode_catalogue(self._read(own, lists.CATALOGUE_KEY)[0]), self._kind, used
+        )
+        for key, data in (
+            (lists.CATALOGUE_KEY, lists.encode_catalogue(catalogue)),
+            (catalogue[0].key, batch.encode_keys(used)),
+        ):
+            with self._session.request("PUT", f"/cache/{own.prefix()}/{key}", data):
+                pass
+
+    def _follow(self, key: str) -> None:
+        """The build is at a key that nothing has fetched: go on from there, in a list that has it."""
+        for stream in self._streams:
+            if key in stream.places:
+                stream.cursor = stream.places[key] + 1
+                self._changed.notify()
+                return
+        mark = lists.mark(key)
+        if found := next((s for s in self._streams if not s.loaded and mark in s.listing.sketch), None):
+            found.wanted = True
+            self._changed.notify()
+
+    def _discover(self) -> None:
+        address = self._session.address(self._cuda)
+        self._streams = []
+        if self._add_catalogue(address) == 0:
+            # A rebased pull request needs its base's lists as well as its own.
+            for ref in self._session.fetch_terms(self._cuda).chain[1:2]:
+                self._advance(wait=False)
+                self._add_catalogue(Address(address.scope._replace(ref=ref)))
+
+    def _add_catalogue(self, address: Address) -> int:
+        data, position = self._read(address, lists.CATALOGUE_KEY)
+        streams = [_Stream(address, listing) for listing in lists.decode_catalogue(data)]
+        with self._changed:
+            self._streams = self._streams + streams
+            if not any(stream.wanted for stream in self._streams):
+                for guess in [stream for stream in streams if stream.listing.kind == self._kind][:1]:
+                    guess.wanted = True
+            for key in self._seen - self._ready.keys():
+                self._follow(key)
+        return position
+
+    def _advance(self, *, wait: bool = True) -> None:
+        with self._changed:
+            stream = self._changed.wait_for(self._next_stream, None if wait else 0)
+            keys = self._next_keys(stream) if stream and stream.loaded else []
+        if stream and not stream.loaded:
+            self._load(stream)
+        elif keys:
+            with suppress(_OverBudgetError):
+                address = self._session.address(self._cuda)
+                for answer in read_batch(self._session, address, keys, self._receive, prefetch=True):
+                    self._keep(answer)
+
+    def _next_stream(self) -> _Stream | None:
+        for stream in self._streams:
+            if stream.wanted and not stream.loaded:
+                return stream
+            # Waiting for half of the budget to be free keeps batches from being cut off one after another.
+            if (
+                stream.credit >= _MIN_BATCH
+                and stream.cursor < len(stream.keys)
+                and self._bytes <= self._budget / 2
+            ):
+                return stream
+        return None
+
+    def _next_keys(self, stream: _Stream) -> list[str]:
+        keys: list[str] = []
+        while stream.cursor < len(stream.keys) and len(keys) < min(stream.credit, _MAX_BATCH):
+            if (key := stream.keys[stream.cursor]) not in self._seen:
+                keys.append(key)
+            stream.cursor += 1
+        stream.credit -= len(keys)
+        self._expected = set(keys)
+        return keys
+
+    def _load(self, stream: _Stream) -> None:
+        room = _MAX_LOADED_KEYS - sum(len(other.keys) for other in self._streams)
+        keys = lists.decode_list(self._read(stream.address, stream.listing.key)[0])[:room]
+        places = {key: place for place, key in enumerate(keys)}
+        with self._changed:
+            stream.keys, stream.places, stream.loaded = keys, places, True
+
+    def _receive(self, read: Read, size: int) -> Body:
+        if self._bytes + size > self._budget:
+            raise _OverBudgetError
+        return self._spool.receive(read, size)
+
+    def _keep(self, answer: Answer) -> None:
+        size = sum(body.size for body in answer.bodies)
+        self._ledger.add(prefetched=bool(answer.bodies), downloaded_bytes=size)
+        with self._changed:
+            self._seen.add(answer.key)
+            if answer.key in self._expected and answer.position != batch.SKIPPED:
+                self._ready[answer.key] = answer.bodies, time.monotonic()
+                self._bytes += size
+
+    def _read(self, address: Address, key: str) -> tuple[bytes, int]:
+        def receive(read: Read, size: int) -> Body:
+            if size > lists.MAX_BYTES:
+                raise _OverBudgetError
+            return Body(size, read_exactly(read, size))
+
+        try:
+            (answer,) = read_batch(self._session, address, [key], receive)
+        except _OverBudgetError:
+            return b"", batch.MISSING
+        return b"".join(answer.bodies[0].chunks()) if answer.bodies else b"", answer.position

@@ -1,0 +1,126 @@
+"""What each command does. They return the exit status."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+
+from cacheclient import build, exports
+from cacheclient.child import run_command
+from cacheclient.credentials import SECRET_VARIABLES, Credentials
+from cacheclient.errors import AgentError, UsageError
+from cacheclient.folders import JOB_VARIABLE
+from cacheclient.handle import Launch
+from cacheclient.job import Job, find_started, load_job, start_job, stop_job
+from cacheclient.options import SETTINGS, Options, variable
+from cacheclient.origin import find_origin
+from cacheclient.summary import publish, say
+
+_INTERRUPTED_DRAIN = 2.0  # CI systems kill a cancelled job a few seconds after they have signalled it.
+_JOB_PROCESSES = ("runner.worker", "agent.worker", "buildkite-agent")  # Each is one job's process.
+
+
+def run(
+    launch: Launch | AgentError, options: Options, credentials: Credentials, command: Sequence[str]
+) -> int:
+    job, variables = start_job(launch, options, credentials, os.environ, command)
+    ending = run_command(command, with_variables(variables))
+    drain = min(options.drain_timeout, _INTERRUPTED_DRAIN) if ending.interrupted else options.drain_timeout
+    failed = _finish(job, options._replace(drain_timeout=drain))
+    if isinstance(launch, Launch):
+        launch.kill()
+    return ending.status or failed
+
+
+def start(launch: Launch | AgentError, options: Options, credentials: Credentials, format: str) -> int:
+    job, variables = start_job(launch, options, credentials, os.environ)
+    fault = next(iter(job.faults), None)
+    if options.strict and not fault:
+        try:
+            fault = job.command("check")["fault"]
+        except AgentError as error:
+            fault = str(error)
+    if options.strict and fault:
+        stop_job(job, 0)
+        say(f"error: {fault} (--strict)")
+        return 1
+    if format in exports.SHELLS:
+        variables |= dict.fromkeys(SECRET_VARIABLES, "")
+    try:
+        exports.export(format, variables, os.environ, job.secret)
+    except (UsageError, OSError):
+        stop_job(job, 0)
+        raise
+    if isinstance(launch, Launch):
+        launch.detach(_job_process())
+    if job.port:
+        say(f"started for {job.origin.project}/{job.cuda}/{job.origin.ref} ({job.tool})")
+    else:
+        say(f"warning: {fault}" if job.folder is None else f"started without a cache: {fault}")
+    return 0
+
+
+def stop(options: Options, format: str | None) -> int:
+    jobs = [job for folder in find_started(os.environ) if (job := load_job(folder))]
+    if len(jobs) > 1:
+        folders = ", ".join(str(job.folder) for job in jobs)
+        raise UsageError(f"several jobs were started here: set {JOB_VARIABLE} to one of {folders}")
+    if format:
+        exports.export(format, build.passthrough(os.environ) | {JOB_VARIABLE: ""}, os.environ)
+    if not jobs:
+        say("warning: there is no job to stop: none was started here, or it has ended")
+        return int(options.strict)
+    given = {
+        name: value for name, value in options._asdict().items() if value != Options._field_defaults[name]
+    }
+    return _finish(jobs[0], jobs[0].options._replace(**given))
+
+
+def env(options: Options, format: str) -> int:
+    """The settings that hold anywhere, with the scope spelled out. Files and tokens stay on this machine."""
+    origin = find_origin(options, os.environ)
+    found = options._replace(
+        project=origin.project,
+        branch=origin.ref,
+        base=origin.base,
+        job_name=origin.job_name or None,
+        read_only=origin.read_only,
+    )
+    variables = {
+        variable(name): "true" if value is True else str(value)
+        for name, value in found._asdict().items()
+        if value != Options._field_defaults[name] and SETTINGS[name].placeholder != "FILE"
+    }
+    exports.export(format, variables, os.environ)
+    for note in origin.notes:
+        say(f"note: {note}")
+    return 0
+
+
+def with_variables(variables: dict[str, str]) -> dict[str, str]:
+    """This process's environment with a job's variables, of which the empty ones are cleared."""
+    merged = dict(os.environ) | {
+        name.upper() if os.name == "nt" else name: text for name, text in variables.items()
+    }
+    return {name: text for name, text in merged.items() if text or name not in variables}
+
+
+def _finish(job: Job, options: Options) -> int:
+    summary = stop_job(job, options.drain_timeout)
+    publish(summary, options.report, os.environ)
+    if options.strict and summary.fault:
+        say("error: the cache had a fault (--strict)")
+        return 1
+    return 0
+
+
+def _job_process() -> int:
+    """The process that ends when this CI job does, or 0."""
+    if exports.ci_format(os.environ) or os.environ.get("BUILDKITE"):
+        import psutil
+
+        with suppress(psutil.Error):
+            for parent in psutil.Process().parents():
+                name = parent.name().lower().removesuffix(".exe")
+                if name in _JOB_PROCESSES:
+                    return parent.pid
+    return 0

@@ -1,0 +1,44 @@
+"""Finds what the job can prove itself with, and keeps that from the build."""
+
+import codecs
+import re
+from collections.abc import MutableMapping
+from typing import NamedTuple
+
+SECRET_VARIABLES = ("CACHECLIENT_TOKEN", "CACHECLIENT_ID_TOKEN")
+
+
+class Credentials(NamedTuple):
+    token: str = ""
+    id_token: str = ""  # An OIDC token that the CI system handed over, as GitLab does.
+    github_url: str = ""  # Where GitHub hands one out,
+    github_token: str = ""  # and for what.
+    problem: str = ""  # Why a token that was given cannot be used.
+
+    def __repr__(self) -> str:
+        return "Credentials(...)"
+
+
+def take_credentials(token_file: str | None, environ: MutableMapping[str, str]) -> Credentials:
+    """Removes the secrets from `environ`, so that no child process inherits them."""
+    token, id_token = (environ.pop(name, "").strip() for name in SECRET_VARIABLES)
+    if token_file:
+        try:
+            with open(token_file, "rb") as file:
+                data = file.read(1 << 16)
+        except OSError as error:
+            return Credentials(problem=f"--token-file {token_file}: {error.strerror}")
+        # Windows PowerShell's `>` writes UTF-16.
+        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        token = data.decode("utf-16" if wide else "utf-8-sig", "replace").strip()
+    if re.fullmatch(r"\$\([\w.-]+\)", token):  # How Azure leaves a secret that a fork's job does not get.
+        token = ""
+    if not re.fullmatch(r"[!-~]*", token):
+        source = token_file or "CACHECLIENT_TOKEN"
+        return Credentials(problem=f"{source} must hold the token alone: one word of ASCII")
+    return Credentials(
+        token,
+        id_token,
+        environ.get("ACTIONS_ID_TOKEN_REQUEST_URL", ""),
+        environ.get("ACTIONS_ID_TOKEN_REQUEST_TOKEN", ""),
+    )

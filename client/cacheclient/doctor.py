@@ -1,0 +1,107 @@
+"""`cacheclient doctor`: goes through a small job, and says what to change."""
+
+import os
+import time
+from collections.abc import Iterator
+from urllib.parse import urlsplit
+
+from cacheclient import build
+from cacheclient.commands import with_variables
+from cacheclient.credentials import Credentials
+from cacheclient.errors import AgentError, ServerError
+from cacheclient.handle import Launch
+from cacheclient.job import Job, start_job, stop_job
+from cacheclient.link import is_loopback
+from cacheclient.options import Options
+from cacheclient.origin import default_branch_note
+from cacheclient.session import Session
+from cacheclient.summary import plain
+
+Finding = tuple[str, str, str]  # Verdict, subject, text.
+OK, NOTE, FAIL = "ok", "note", "FAIL"
+
+
+def examine(launch: Launch | AgentError, options: Options, credentials: Credentials) -> int:
+    # The test compiles are no build's, so they leave no prefetch list.
+    options = options._replace(prefetch_size=0, job_name="cacheclient doctor")
+    job, variables = start_job(launch, options, credentials, os.environ, ["doctor"])
+    findings = [(OK, "scope", f"{job.origin.project}/{job.cuda}/{job.origin.ref}, from {job.origin.source}")]
+    findings += [(NOTE, "scope", note) for note in job.origin.notes]
+    try:
+        on_server = list(_server(job, credentials))
+        findings += on_server
+        stores = (OK, "token", _MAY_WRITE) in on_server and not (options.write_only or job.origin.read_only)
+        findings += _compilers(job, variables, expect_hits=stores)
+    finally:
+        summary = stop_job(job, options.drain_timeout)
+    if summary.fault and all(verdict != FAIL for verdict, _, _ in findings):
+        findings.append((FAIL, "cache", summary.fault))
+    for verdict, subject, text in findings:
+        print(plain(f"{verdict:<5} {subject:<7} {text}"))
+    return int(any(verdict == FAIL for verdict, _, _ in findings))
+
+
+_MAY_WRITE = "this job may read and write"
+
+
+def _server(job: Job, credentials: Credentials) -> Iterator[Finding]:
+    if not job.options.server:
+        return
+    if credentials.problem:
+        yield FAIL, "token", credentials.problem
+    session, started = Session(job.options, job.origin, credentials), time.monotonic()
+    try:
+        terms = session.fetch_terms(job.cuda)
+    except ServerError as error:
+        if error.status in (401, 403):
+            advice = (
+                f"set CACHECLIENT_TOKEN to what `cacheserver token --project {job.origin.project}` prints"
+            )
+            yield FAIL, "token", f"{error}; {advice}"
+        else:
+            yield FAIL, "server", f"{error}; check --server, and that the server is running"
+        return
+    milliseconds = round(1000 * (time.monotonic() - started))
+    yield (
+        OK,
+        "server",
+        f"{session.link.name} is cacheserver {terms.version}, and answered in {milliseconds} ms",
+    )
+    url = urlsplit(job.options.server)
+    if session.token() and url.scheme == "http" and not is_loopback(url):
+        yield NOTE, "server", "the token travels unencrypted: use https"
+    if session.refusal:
+        yield NOTE, "token", str(session.refusal)
+    if terms.can_write:
+        yield OK, "token", _MAY_WRITE
+    else:
+        yield NOTE, "token", f"this job only reads: to store, it needs a token with --write {session.ref}"
+    chain = (
+        ref + (" (empty)" if empty else "") for ref, empty in zip(terms.chain, terms.empty, strict=False)
+    )
+    yield OK, "chain", ", then ".join(chain)
+    if note := default_branch_note(job.origin, terms.default_branch):
+        yield NOTE, "chain", note
+
+
+def _compilers(job: Job, variables: dict[str, str], *, expect_hits: bool) -> Iterator[Finding]:
+    if not (job.folder and job.port):
+        yield FAIL, "set-up", job.faults[0]
+        return
+    yield OK, "tool", job.tool
+    for warning in job.warnings:
+        yield NOTE, "tool", warning
+    probes = build.probe(job.folder, with_variables(variables))
+    if not probes:
+        yield FAIL, "set-up", "no compiler was found: put one on PATH, or set CC, CXX or CUDACXX"
+    for probe in probes:
+        if probe.problem is None:
+            yield OK, probe.language, f"{probe.compiler} compiles, and then hits"
+        elif expect_hits:
+            yield FAIL, probe.language, f"{probe.compiler}: {probe.problem}"
+        else:
+            yield (
+                NOTE,
+                probe.language,
+                f"{probe.compiler}: {probe.problem} (this job cannot both store and read)",
+            )

@@ -1,0 +1,95 @@
+"""Starts a job's agent, and gives it commands."""
+
+import json
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from cacheclient.errors import AgentError
+from cacheclient.folders import new_folder
+
+_LOG = "agent.log"
+_START_TIMEOUT = 20
+
+
+class Launch:
+    """An agent that is starting. It loads while the wrapper looks at the CI system and the compilers."""
+
+    def __init__(self) -> None:
+        # Its own session, so that Ctrl-C or the end of a CI step leaves it the time to clean up.
+        apart: dict[str, Any] = {"start_new_session": True}
+        if sys.platform == "win32":
+            apart = {"creationflags": subprocess.CREATE_NO_WINDOW | subprocess.CREATE_NEW_PROCESS_GROUP}
+        try:
+            self.folder = new_folder()
+            with (self.folder / _LOG).open("wb") as log:
+                self._process = subprocess.Popen(
+                    [sys.executable, "-P", "-m", "cacheclient.agent", self.folder],
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=log,
+                    cwd=self.folder.parent,
+                    **apart,
+                )
+        except OSError as error:
+            raise AgentError(f"the agent could not start: {error}") from None
+
+    def configure(self, setup: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns once the agent listens."""
+        assert self._process.stdout
+        watchdog = threading.Timer(_START_TIMEOUT, self._process.kill)
+        watchdog.daemon = True
+        watchdog.start()
+        try:
+            self._send(json.dumps(setup))
+            return dict(json.loads(self._process.stdout.readline()))
+        except ValueError:
+            raise AgentError(f"the agent could not start{_last_words(self.folder)}") from None
+        finally:
+            watchdog.cancel()
+
+    def detach(self, owner: int) -> None:
+        """Lets the agent outlive this process, until `owner` ends (0: nobody) or the job has been idle."""
+        self._send(str(owner))
+
+    def kill(self) -> None:
+        self._process.kill()
+        self._process.wait()
+
+    def _send(self, line: str) -> None:
+        assert self._process.stdin
+        with suppress(OSError):  # A dead agent shows at the next read.
+            self._process.stdin.write(line.encode() + b"\n")
+            self._process.stdin.flush()
+
+
+def command(folder: Path, port: int, secret: str, name: str, body: object, timeout: float) -> Any:
+    """Speaks HTTP by hand, since importing http.client takes longer than the rest of `stop`."""
+    content = json.dumps(body)
+    request = (
+        f"POST /control/{name} HTTP/1.1\r\nAuthorization: Bearer {secret}\r\n"
+        f"Content-Length: {len(content)}\r\n\r\n{content}"
+    )
+    try:
+        with socket.create_connection(("127.0.0.1", port), timeout) as connection:
+            connection.sendall(request.encode())
+            connection.shutdown(socket.SHUT_WR)
+            with connection.makefile("rb") as stream:
+                return json.loads(stream.read().partition(b"\r\n\r\n")[2])
+    except TimeoutError:
+        raise AgentError("the job's agent does not answer, so the build was not fully cached") from None
+    except (OSError, ValueError):
+        raise AgentError(
+            f"the job's agent died, and the build went on uncached{_last_words(folder)}"
+        ) from None
+
+
+def _last_words(folder: Path) -> str:
+    with suppress(OSError, IndexError):
+        return ": " + (folder / _LOG).read_text(errors="replace").splitlines()[-1]
+    return ""

@@ -1,0 +1,122 @@
+"""A job's standing with the server: its token, its address, and what it may do there. Thread-safe."""
+
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from http.client import HTTPResponse
+from typing import Any, NamedTuple
+from urllib.parse import quote, urlsplit
+
+from cacheclient.credentials import Credentials
+from cacheclient.errors import ServerError
+from cacheclient.link import Content, Link, bearer
+from cacheclient.options import Options
+from cacheclient.origin import Origin
+from cacheserver.protocol.scopes import Address, Scope
+
+TIMEOUT = 10.0
+_RENEW_BEFORE = 120  # Seconds before an exchanged token expires.
+_RENEW_AT_MOST_EVERY = 10
+
+
+class Terms(NamedTuple):
+    """What the server says about a scope."""
+
+    version: str
+    chain: list[str]
+    default_branch: str
+    can_write: bool
+    max_entry_size: int
+    empty: list[bool]
+
+
+class Session:
+    def __init__(self, options: Options, origin: Origin, credentials: Credentials) -> None:
+        self.link = Link(options.server or "", options.ca_file)
+        self.ref = origin.ref
+        self.terms: dict[str, Terms] = {}  # By CUDA version, once fetched.
+        self.refusal: ServerError | None = None  # Why the OIDC token bought nothing.
+        self._options, self._origin, self._credentials = options, origin, credentials
+        self._token = credentials.token
+        self._uses_oidc = not self._token and bool(credentials.id_token or credentials.github_url)
+        self._exchanged_at = self._renew_at = 0.0
+        self._lock = threading.Lock()
+
+    def address(self, cuda: str) -> Address:
+        self.token()  # The exchange can change the ref.
+        return Address(Scope(self._origin.project, cuda, self.ref), self._origin.base)
+
+    def token(self) -> str:
+        if self._uses_oidc:
+            with self._lock:
+                if time.time() >= self._renew_at:
+                    self._exchange()
+        return self._token
+
+    @contextmanager
+    def request(
+        self,
+        method: str,
+        path: str,
+        content: Content = None,
+        headers: Mapping[str, str] | None = None,
+        timeout: float = TIMEOUT,
+    ) -> Iterator[HTTPResponse]:
+        all_headers = {**bearer(self.token()), **(headers or {})}
+        with self._renewing(), self.link.request(method, path, content, all_headers, timeout) as response:
+            yield response
+
+    def call(self, method: str, path: str, body: object = None) -> dict[str, Any]:
+        token = self.token()
+        with self._renewing():
+            return self.link.call(method, path, body, token, TIMEOUT)
+
+    def fetch_terms(self, cuda: str) -> Terms:
+        if cuda not in self.terms:
+            reply = self.call("GET", f"/api/v1/scope/{self.address(cuda).prefix()}")
+            if not reply.keys() >= set(Terms._fields):
+                raise self.link.stranger()
+            self.terms[cuda] = Terms(*(reply[name] for name in Terms._fields))
+        return self.terms[cuda]
+
+    @contextmanager
+    def _renewing(self) -> Iterator[None]:
+        try:
+            yield
+        except ServerError as error:
+            if error.status == 401:
+                self._renew_at = min(self._renew_at, self._exchanged_at + _RENEW_AT_MOST_EVERY)
+                if self.refusal:
+                    raise self.refusal from None
+            raise
+
+    def _exchange(self) -> None:
+        """Raises what is worth trying again. After a refusal the job goes on, as anonymous read may do."""
+        body = {"project": self._origin.project, "id_token": self._credentials.id_token or self._ask_github()}
+        try:
+            reply = self.link.call("POST", "/api/v1/tokens/exchange", body, None, TIMEOUT)
+        except ServerError as error:
+            if error.status not in (400, 401, 403, 404):
+                raise
+            if error.status != 404:  # 404: the server has no tokens.
+                self.refusal = ServerError(f"the OIDC token was refused: {error}", error.cause, error.status)
+            self._exchanged_at, self._renew_at = time.time(), float("inf")
+            return
+        if not reply.keys() >= {"token", "expires_at", "write"}:
+            raise self.link.stranger()
+        self._token, self._exchanged_at, self.refusal = reply["token"], time.time(), None
+        self._renew_at = max(reply["expires_at"] - _RENEW_BEFORE, time.time() + _RENEW_AT_MOST_EVERY)
+        # GitLab's token has no merge request number, so the server names such a job's ref itself.
+        for granted in reply["write"][:1]:
+            if all(ref.startswith("refs/merge-requests/") for ref in (granted, self.ref)):
+                self.ref = granted
+
+    def _ask_github(self) -> str:
+        url = urlsplit(self._credentials.github_url)
+        path = f"{url.path}?{url.query}&audience={quote(self._options.audience, safe='')}"
+        link = Link(f"{url.scheme}://{url.netloc}", self._options.ca_file)
+        try:
+            return str(link.call("GET", path, None, self._credentials.github_token, TIMEOUT).get("value"))
+        except ServerError as error:
+            raise ServerError(f"GitHub gave no OIDC token: {error}", "oidc") from None

@@ -28,12 +28,12 @@ class History:
         self._path = path
         self._draft = path.with_name(path.name + ".new")
         self._max_file_bytes = max_bytes // 2 // _BLOCK * _BLOCK  # The draft takes the other half.
-        self._table, self._jobs = self._load()
         self._minute = 0.0
         self._pending: dict[Scope, list[int]] = {}
         self._changed = False
         self._failing = False
         self._writing = threading.Lock()  # A cancelled save's thread may still be at work.
+        self._table, self._jobs = self._load()
 
     def hit(self, use: Use, position: int, tier: Tier) -> None:
         if use.kind == Kind.RESULT:

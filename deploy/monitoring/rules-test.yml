@@ -1,7 +1,8 @@
-# Each alert fires for its fault, and for none of the healthy cases beside it. One sample a minute.
+# Each alert fires for its fault, and for none of the healthy cases beside it.
 rule_files: [rules.yml]
 tests:
   - name: the hit rate falls for good, for one cold build, and in a project that is nearly idle
+    interval: 1m
     input_series:
       - {series: 'cacheserver_hits_total{kind="result",project="fell",cuda="12.4"}', values: 0+90x600 stale}
       - {series: 'cacheserver_hits_total{kind="manifest",project="fell",cuda="12.4"}', values: 0+900x800}
@@ -20,14 +21,17 @@ tests:
         exp_samples: [{labels: '{alertname="CacheserverHitRateFell",project="fell"}', value: 1}]
 
   - name: a replica is down, and another restarts
+    interval: 1m
     input_series:
       - {series: 'up{job="cacheserver",instance="bad"}', values: 1x10 0x10}
       - {series: 'up{job="cacheserver",instance="good"}', values: 1x10 0 0 1x10}
     promql_expr_test:
       - <<: *firing
+        eval_time: 2h
         exp_samples: [{labels: '{alertname="CacheserverDown",instance="bad"}', value: 1}]
 
   - name: S3 trouble
+    interval: 1m
     input_series:
       - {series: 'cacheserver_s3_backlog_age_seconds{instance="bad"}', values: 0+60x40}
       - {series: 'cacheserver_s3_backlog_age_seconds{instance="good"}', values: 3x20 60 120 180 3x20}
@@ -43,6 +47,7 @@ tests:
       - {series: 'cacheserver_s3_errors_total{instance="good",verb="PUT"}', values: 0+1x40}
     promql_expr_test:
       - <<: *firing
+        eval_time: 2h
         exp_samples:
           - {labels: '{alertname="CacheserverBacklogAgeing",instance="bad"}', value: 1}
           - {labels: '{alertname="CacheserverClockSkew",instance="bad"}', value: 1}
@@ -58,17 +63,20 @@ tests:
               description: The log has the store's answer. Check credentials, bucket policy and endpoint against docs/s3.md.
 
   - name: one damaged blob and one refused store count, and a client's mistakes do not
+    interval: 1m
     input_series:
       - {series: 'cacheserver_errors_total{instance="bad",cause="corrupt_blob"}', values: 0x10 1x10}
       - {series: 'cacheserver_errors_total{instance="bad",cause="disk_full"}', values: 0x10 1x10}
       - {series: 'cacheserver_errors_total{instance="good",cause="damaged_upload"}', values: 0+5x20}
     promql_expr_test:
       - <<: *firing
+        eval_time: 2h
         exp_samples:
           - {labels: '{alertname="CacheserverCorruption",instance="bad"}', value: 1}
           - {labels: '{alertname="CacheserverStoresRefused",instance="bad"}', value: 1}
 
   - name: two kinds of thrashing, and a full disk that evicts what nobody wants
+    interval: 1m
     input_series:
       - {series: 'cacheserver_disk_size_bytes{instance="churning"}', values: 1000x120}
       - {series: 'cacheserver_evicted_bytes_total{instance="churning"}', values: 0+20x120}
@@ -82,6 +90,7 @@ tests:
       - {series: 'cacheserver_misses_total{instance="good",kind="result"}', values: 0+500x120}
     promql_expr_test:
       - <<: *firing
+        eval_time: 2h
         exp_samples:
           - {labels: '{alertname="CacheserverDiskThrashing",instance="churning"}', value: 1}
           - {labels: '{alertname="CacheserverDiskThrashing",instance="missing"}', value: 1}

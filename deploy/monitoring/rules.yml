@@ -1,6 +1,7 @@
 # The scrape job must be called cacheserver. Tests: promtool test rules rules-test.yml
 groups:
   - name: cacheserver-rates
+    interval: 1m
     rules:
       - record: project_cuda:cacheserver_misses:rate5m
         expr: sum by (project, cuda) (rate(cacheserver_misses_total{kind="result"}[5m]))

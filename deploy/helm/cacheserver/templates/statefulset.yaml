@@ -7,6 +7,11 @@
 {{- if and (gt (int .Values.replicas) 1) (not .Values.s3.url) }}
 {{- fail "replicas share entries only through a bucket: set s3.url, or replicas=1" }}
 {{- end }}
+{{- range $name := list "shutdownDelay" "drainTimeout" }}
+{{- if not (regexMatch "^[0-9]+$" (get $.Values $name | toString)) }}
+{{- fail (printf "%s must be a whole number of seconds, with no unit" $name) }}
+{{- end }}
+{{- end }}
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
@@ -27,7 +32,7 @@ spec:
     spec:
       serviceAccountName: {{ include "cacheserver.serviceAccount" . | quote }}
       automountServiceAccountToken: false  # A cloud role brings a token of its own.
-      enableServiceLinks: false  # They would set CACHESERVER_* variables.
+      enableServiceLinks: false
       terminationGracePeriodSeconds: {{ add .Values.shutdownDelay .Values.drainTimeout 30 }}
       securityContext: {{ toJson .Values.podSecurityContext }}
       nodeSelector: {{ toJson .Values.nodeSelector }}

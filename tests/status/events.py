@@ -1,0 +1,35 @@
+"""Traffic at chosen times, as the cache would report it."""
+
+from cacheserver.protocol.scopes import Scope
+from cacheserver.status.jobs import read_job
+from cacheserver.status.report import Query, build_report
+from cacheserver.traffic import Kind, Use, View
+
+NOON = 1_800_014_400  # A UTC noon.
+MAIN = Scope("torch", "12.4", "refs/heads/main")
+
+
+def pull(number, project="torch"):
+    return Scope(project, "12.4", f"refs/pull/{number}")
+
+
+def view(scope):
+    return View((scope,), (bytes(16),), ("own",), "branch", (scope.ref.startswith("refs/heads/"),))
+
+
+def build(history, now, scope, hits=0, misses=0, compile_ms=1000, kind=Kind.RESULT):
+    for _ in range(hits):
+        history.hit(Use(now, view(scope), "ccache", "key", kind, bytes(32), 1, 1, compile_ms), 0, "disk")
+    history.missed(now, view(scope), "ccache", kind, misses)
+
+
+def job(now=NOON, scope=MAIN, **body):
+    return read_job(now, scope, body)
+
+
+def report(history, now=NOON, storage=None, **query):
+    return build_report(history.snapshot(), Query(**query), now, storage)
+
+
+def figures(row):
+    return row["hits"], row["misses"], row["seconds_saved"]

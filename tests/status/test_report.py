@@ -1,0 +1,89 @@
+import pytest
+
+from cacheserver.errors import BadRequestError
+from cacheserver.status import wording
+from cacheserver.status.history import History
+from cacheserver.status.jobs import judged
+from cacheserver.status.page import render_page
+from cacheserver.status.report import Query, read_query
+from cacheserver.status.storage import S3Storage, Storage
+from cacheserver.status.text import render_text
+from tests.status.events import MAIN, NOON, build, job, pull, report
+
+
+@pytest.fixture
+def history(tmp_path):
+    return History(tmp_path / "history", 1 << 20)
+
+
+def test_traffic_is_grouped_and_filtered(history):
+    build(history, NOON, MAIN, hits=1, misses=3)
+    build(history, NOON, MAIN._replace(cuda="cpu"), hits=20)
+    build(history, NOON, pull(1, "vision"), hits=6)
+    found = report(history)
+    assert [(row["project"], row["hits"]) for row in found["projects"]] == [("torch", 21), ("vision", 6)]
+    assert [(row["cuda"], row["hit_rate"]) for row in found["cuda_versions"]] == [("cpu", 1), ("12.4", 0.7)]
+    assert report(history, project="torch", cuda="12.4")["total"]["hit_rate"] == 0.25
+
+
+def test_a_query_takes_the_spellings_of_a_url():
+    given = {"project": "Torch", "cuda": "cu124", "ref": "main", "period": ""}
+    assert read_query(given) == Query("24h", *MAIN)
+
+
+@pytest.mark.parametrize("given", [{"period": "2h"}, {"project": "a b"}, {"cuda": "cu12"}, {"ref": "a..b"}])
+def test_a_bad_query_is_named(given):
+    with pytest.raises(BadRequestError, match=repr(*given.values())):
+        read_query(given)
+
+
+@pytest.mark.parametrize(
+    "body", [{"hits": -1}, {"hits": 1.5}, {"misses": True}, {"errors": 10**30}, {"seconds": "3"}, {"name": 7}]
+)
+def test_a_bad_job_names_its_field(body):
+    with pytest.raises(BadRequestError, match=repr(*body)):
+        job(**body)
+
+
+@pytest.mark.parametrize(
+    ("last", "fell"),
+    [
+        ({"name": "linux", "hits": 20, "misses": 80}, True),
+        ({"name": "linux", "hits": 80, "misses": 20}, False),
+        ({"name": "linux", "misses": 2}, False),
+        ({"name": "linux"}, False),
+        ({"name": "a new job", "misses": 100}, False),
+        ({"name": "linux", "misses": 100, "scope": MAIN._replace(cuda="13.0")}, False),
+    ],
+)
+def test_a_job_fell_when_it_did_much_worse_than_its_like(last, fell):
+    earlier = [job(name="linux", hits=hits, misses=100 - hits) for hits in (0, 95, 97)]
+    assert [verdict for _, _, verdict in judged([*earlier, job(**last)])] == [False, False, False, fell]
+
+
+def test_a_job_that_fell_stays_in_sight(history):
+    for hits in (100, 0, *[100] * 50):
+        history.add_job(job(name="linux", hits=hits, misses=100 - hits))
+    assert [shown["fell"] for shown in wording.shown_jobs(report(history), 3)] == [False, False, False, True]
+
+
+def test_rounding_hides_neither_a_miss_nor_a_hit():
+    assert list(map(wording.percent, (1, 0.9999, 0.5, 0.0001, 0, None))) == [
+        "100%",
+        "99%",
+        "50%",
+        "1%",
+        "0%",
+        "–",
+    ]
+
+
+@pytest.mark.parametrize("render", [render_page, render_text])
+def test_both_forms_show_s3_trouble_and_folded_rows(history, render):
+    for number in range(600):
+        build(history, NOON, pull(number), hits=1)
+    s3 = S3Storage("s3://bucket/ci", 3 << 30, 8 << 30, 12, 5 << 20, 600, 300, "access denied")
+    found = report(history, storage=Storage(1 << 30, 2 << 30, 0, 0, 1, "lru", NOON - 60, s3))
+    shown = render(found | {"tokens": False}, "http://cache")
+    for text in ("access denied", "3 GiB of 8 GiB", "5 MiB", "oldest 10 min", "1 blob,", "(others)", " more"):
+        assert text in shown

@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 VENV := .venv/.installed
 
-.PHONY: serve test lint format tools demo test-image
+.PHONY: serve test fuzz lint format tools demo test-image
 
 serve: $(VENV)  ## Serve on loopback from ./data
 	$(BIN)/cacheserver serve --data-dir data
@@ -13,6 +13,10 @@ test: tools  ## Run the tests
 test-image: tools  ## Build the container image with buildah, and run a build against it (needs root)
 	scripts/install-tools image
 	$(BIN)/pytest -m slow tests/deploy/test_image.py
+
+fuzz: $(VENV)  ## Fuzz the parsers with atheris; FUZZ='--seconds 300 paths packs' chooses
+	$(BIN)/pip install --quiet atheris
+	$(BIN)/python -m tests.fuzz $(FUZZ)
 
 lint: $(VENV)  ## Check style and types
 	$(BIN)/ruff check .

@@ -131,6 +131,7 @@ def _connect(
         remotes[host],
         rewrite_debug=not options.keep_pdb,
         wrap_compilers=not options.no_wrap_compilers,
+        command=tuple(command),
     )
     started = build.start(plan, environ)
     job = job._replace(tool=str(tool), cuda=cuda, port=ready["port"], pid=ready["pid"], secret=secret)

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, NamedTuple
 from urllib.parse import urlsplit
@@ -25,6 +26,8 @@ def _server(text: str) -> str:
         raise ValueError(f"{text!r} is not a server's URL, such as https://cache.example.com")
     if not (text.isascii() and text.isprintable()) or " " in text:
         raise ValueError(f"{text!r} has a space or a character that is not ASCII")
+    if re.search("/cache/.+/.+/.", url.path):
+        raise ValueError(f"{text!r} names a scope: give the server alone, and --project, --cuda and --branch")
     return text.rstrip("/")
 
 

@@ -81,10 +81,10 @@ def start_job(
         if not options.server:
             raise AgentError("no server is set, so nothing is cached: give --server or CACHECLIENT_SERVER")
         job, variables = _connect(launch, job, credentials, environ, command)
-    except (AgentError, build.ToolError, OSError) as error:
+    except Exception as error:  # Even a defect of the wrapper must cost only the cache.
         if isinstance(launch, handle.Launch):
             launch.kill()
-        job, variables = job._replace(faults=[str(error)]), build.passthrough(environ)
+        job, variables = job._replace(faults=[_described(error)]), build.passthrough(environ)
     with suppress(OSError):
         job.save()
     return job, variables | {JOB_VARIABLE: str(job.folder or "")}
@@ -143,10 +143,9 @@ def _checkout() -> Path:
     """The repository around the working directory; for a submodule, the one that holds it."""
     here = Path.cwd()
     tops = [folder for folder in (here, *here.parents) if (folder / ".git").exists()]
-    for inner, outer in zip(tops, [*tops[1:], None], strict=True):
-        if outer is None or (inner / ".git").is_dir() or not (outer / ".gitmodules").exists():
-            return inner
-    return here
+    while len(tops) > 1 and (tops[0] / ".git").is_file() and (tops[1] / ".gitmodules").exists():
+        del tops[0]
+    return tops[0] if tops else here
 
 
 def stop_job(job: Job, drain_timeout: float) -> Summary:
@@ -163,8 +162,8 @@ def stop_job(job: Job, drain_timeout: float) -> Summary:
             request = {"timeout": drain_timeout, "job": report if tally.calls else None}
             job.command("ping", timeout=2)
             state = job.command("finish", request, drain_timeout + _CONTROL_TIMEOUT)
-    except AgentError as error:
-        job = job._replace(faults=[str(error)])
+    except Exception as error:
+        job = job._replace(faults=[_described(error)])
         _kill_agent(job)
     finally:
         if job.folder:
@@ -174,6 +173,11 @@ def stop_job(job: Job, drain_timeout: float) -> Summary:
                     job.command("exit")
             remove_job(job.folder)
     return summarise(job, tally, state, seconds)
+
+
+def _described(error: Exception) -> str:
+    expected = isinstance(error, AgentError | build.ToolError | OSError)
+    return str(error) if expected else f"cacheclient has a defect, and the cache was not used: {error!r}"
 
 
 def _kill_agent(job: Job) -> None:

@@ -10,9 +10,9 @@ serve: $(VENV)  ## Serve on loopback from ./data
 test: tools  ## Run the tests
 	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
-test-image: tools  ## Build the container image with buildah, and run a build against it (needs root)
+test-image: tools  ## Build the image with buildah, install the GitHub action, and build through each (needs root)
 	scripts/install-tools image
-	$(BIN)/pytest -m slow tests/deploy/test_image.py
+	$(BIN)/pytest -m slow tests/deploy
 
 fuzz: $(VENV)  ## Fuzz the parsers with atheris; FUZZ='--seconds 300 paths packs' chooses
 	$(BIN)/pip install --quiet atheris

@@ -12,6 +12,25 @@ run the plain compiler. The same variables end a job's exports after `stop`.
 `probe(folder, environ | started.environment)` makes doctor's real compiles inside a started job.
 """
 
+from cacheclient.build.cuda import cuda_version
+from cacheclient.build.lifetime import passthrough, start, stop, tally
 from cacheclient.build.plan import Plan, Probe, Remote, Started, Tally, Tool, ToolError
+from cacheclient.build.probes import probe
+from cacheclient.build.tools import find_tool
 
-__all__ = ["Plan", "Probe", "Remote", "Started", "Tally", "Tool", "ToolError"]
+__all__ = [
+    "Plan",
+    "Probe",
+    "Remote",
+    "Started",
+    "Tally",
+    "Tool",
+    "ToolError",
+    "cuda_version",
+    "find_tool",
+    "passthrough",
+    "probe",
+    "start",
+    "stop",
+    "tally",
+]

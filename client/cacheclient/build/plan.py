@@ -1,15 +1,15 @@
 """What a job tells the compiler side, and what it gets back."""
 
-from dataclasses import dataclass, field
+from collections import Counter
 from pathlib import Path
+from typing import NamedTuple
 
 
 class ToolError(Exception):
     """A tool cannot be used. The message names the cause and what to change."""
 
 
-@dataclass(frozen=True)
-class Tool:
+class Tool(NamedTuple):
     name: str
     """`ccache` or `sccache`."""
     path: Path
@@ -21,8 +21,7 @@ class Tool:
         return f"{self.name} {'.'.join(map(str, self.version))}"
 
 
-@dataclass(frozen=True)
-class Remote:
+class Remote(NamedTuple):
     """Where the agent serves one chain. URLs are plain `http://127.0.0.1:PORT/path`, with no key."""
 
     chain_url: str
@@ -34,8 +33,7 @@ class Remote:
     given and `Tool.storage_helper` is true. They carry no secret, so only their owner may reach them."""
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(NamedTuple):
     tool: Tool
     folder: Path
     """Private to the job. The compiler side writes only below `folder / "build"`."""
@@ -51,34 +49,47 @@ class Plan:
     """Whether cl's /Zi and /ZI become /Z7."""
     wrap_compilers: bool = True
     """Whether CC, CXX, CUDACXX and the like are set, beside CMake's launcher variables."""
+    command: tuple[str, ...] = ()
+    """What `run` runs. It may name the CUDA toolkit."""
+
+    @property
+    def routes(self) -> dict[str, Remote]:
+        return {"host": self.host, "cuda": self.cuda}
 
 
-@dataclass(frozen=True)
-class Started:
+class Started(NamedTuple):
     environment: dict[str, str]
     """The variables to set for the build, and only those. An empty value clears an inherited one."""
     warnings: tuple[str, ...] = ()
 
 
-@dataclass
+class Setup(NamedTuple):
+    """How a tool is set up for one job."""
+
+    routes: dict[str, dict[str, str | None]]
+    """For `host` and `cuda`, what the launcher changes in the tool's environment. None removes a variable."""
+    direct: dict[str, str]
+    """For the build's environment, so that a build that calls the tool by itself uses the job's cache."""
+
+
 class Tally:
     """What the compilers did in one job. Languages are `C`, `C++`, `CUDA`, `C/C++` and the like."""
 
-    hits: dict[str, int] = field(default_factory=dict)
-    misses: dict[str, int] = field(default_factory=dict)
-    uncacheable: dict[str, int] = field(default_factory=dict)
-    """Compiles by reason, in plain words. Links, preprocessing and version queries are left out."""
-    errors: dict[str, int] = field(default_factory=dict)
-    """Cache faults by cause. Compile errors are not among them."""
-    warnings: list[str] = field(default_factory=list)
+    def __init__(self) -> None:
+        self.hits: Counter[str] = Counter()
+        self.misses: Counter[str] = Counter()
+        self.uncacheable: Counter[str] = Counter()
+        """Compiles by reason, in plain words. Links, preprocessing and version queries are left out."""
+        self.errors: Counter[str] = Counter()
+        """Cache faults by cause. Compile errors are not among them."""
+        self.warnings: list[str] = []
 
     @property
     def calls(self) -> int:
         return sum(sum(counts.values()) for counts in (self.hits, self.misses, self.uncacheable))
 
 
-@dataclass(frozen=True)
-class Probe:
+class Probe(NamedTuple):
     """One tiny compile, made twice through the launcher, for `doctor`."""
 
     language: str

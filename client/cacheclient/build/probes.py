@@ -1,0 +1,58 @@
+"""Real compiles for `doctor`: each compiler builds a new source twice, and the second time must be a hit."""
+
+import os
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path
+
+from cacheclient.build import cuda, shims
+from cacheclient.build.lifetime import tally
+from cacheclient.build.plan import Probe
+from cacheclient.build.variables import split_command
+from cacheclient.launcher.compilers import is_cl
+from cacheclient.launcher.processes import WINDOWS
+
+_TIMEOUT = 120
+
+
+def probe(job_folder: Path, environ: Mapping[str, str]) -> list[Probe]:
+    """One result for each language whose compiler is found."""
+
+    def host(variable: str, default: str) -> str | None:
+        return split_command(environ.get(variable) or ("cl" if WINDOWS else default), environ)[0]
+
+    nvcc = cuda.first_nvcc([*cuda.named_by_variables(environ), "nvcc"], environ)
+    compilers = [("C", "c", host("CC", "cc")), ("C++", "cpp", host("CXX", "c++")), ("CUDA", "cu", nvcc)]
+    return [
+        Probe(language, compiler, _problem(job_folder, compiler, f"probe.{extension}", environ))
+        for language, extension, compiler in compilers
+        if compiler
+    ]
+
+
+def _problem(job_folder: Path, compiler: str, source: str, environ: Mapping[str, str]) -> str | None:
+    folder = job_folder / "build" / "probe"
+    folder.mkdir(exist_ok=True)
+    # The name is new each time, so that the hit proves a store.
+    kernel = "__global__ " if source.endswith(".cu") else ""
+    (folder / source).write_text(f"{kernel}void probe_{os.urandom(8).hex()}(int *p) {{ *p = 1; }}\n")
+    os.utime(folder / source, (0, 0))
+    arguments = (
+        ["/nologo", "/c", source, "/Foprobe.obj"] if is_cl(compiler) else ["-c", source, "-o", "probe.o"]
+    )
+    for _ in range(2):
+        before = tally(job_folder)
+        try:
+            command = [str(shims.launcher_path()), compiler, *arguments]
+            result = subprocess.run(command, cwd=folder, env=environ, capture_output=True, timeout=_TIMEOUT)
+        except subprocess.TimeoutExpired:
+            return f"a one-line compile took over {_TIMEOUT} s"
+        if result.returncode != 0:
+            said = " ".join((result.stdout + result.stderr).decode(errors="replace").split())[:400]
+            return f"it cannot compile a one-line file, with or without the cache: {said}"
+    after = tally(job_folder)
+    if reasons := (after.errors - before.errors) + (after.uncacheable - before.uncacheable):
+        return "it was not cached: " + "; ".join(reasons)
+    if after.misses != before.misses or after.hits == before.hits:
+        return "the second compile missed: check that the token may write this ref"
+    return None

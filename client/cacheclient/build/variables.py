@@ -1,0 +1,76 @@
+"""The variables through which build systems come to call the launcher."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from cacheclient.build import cuda, shims
+from cacheclient.launcher.compilers import LAUNCHER, TOOLS, name_of, resolve
+from cacheclient.launcher.processes import WINDOWS
+
+SHIMS_VARIABLE = "CACHECLIENT_SHIMS"
+_NAMES = ("nvcc", "cl", "clang-cl", "cc", "c++", "gcc", "g++", "clang", "clang++")
+_OTHER_WRAPPERS = ("distcc", "icecc", "buildcache", "env", "xcrun")
+
+
+def for_cmake(launcher: Path) -> dict[str, str]:
+    return {f"CMAKE_{language}_COMPILER_LAUNCHER": launcher.as_posix() for language in ("C", "CXX", "CUDA")}
+
+
+def for_named_compilers(home: Path, environ: Mapping[str, str], *, msbuild: bool) -> dict[str, str]:
+    """A folder of shims that look on PATH, and the properties that make MSBuild call the one named cl."""
+    search_path = environ.get("PATH", os.defpath)
+    if WINDOWS:  # MSBuild puts cl on PATH by itself.
+        names = [name + ".exe" for name in _NAMES[:3]]
+    else:  # A shim for a compiler that is absent would mislead a configure script.
+        names = [name for name in _NAMES if name in ("nvcc", "cl") or resolve(name, search_path)]
+    folder = shims.shim_folder(home, names)
+    variables = {SHIMS_VARIABLE: str(folder)}
+    if WINDOWS and msbuild:
+        properties = {
+            "CLToolExe": "cl.exe",
+            "CLToolPath": str(folder),
+            "UseMultiToolTask": "true",
+            "EnforceProcessCountAcrossBuilds": "true",
+            "TrackFileAccess": "false",
+        }
+        given = {name.upper() for name in environ}
+        variables |= {name: value for name, value in properties.items() if name.upper() not in given}
+    return variables
+
+
+def for_compilers(home: Path, environ: Mapping[str, str], command: Sequence[str]) -> dict[str, str]:
+    """Each variable gets a shim for the compiler that its readers would have chosen without it."""
+
+    def nvcc(*places: str) -> str | None:
+        return cuda.first_nvcc([*cuda.named_by(command), *places], environ)
+
+    chosen = list(cuda.named_by_variables(environ))
+    toolkit_roots = ("CUDA_TOOLKIT_ROOT_DIR", "CUDA_TOOLKIT_ROOT", "CUDA_PATH", "CUDA_BIN_PATH")
+    defaults = {
+        "CC": None if WINDOWS else "cc",
+        "CXX": None if WINDOWS else "c++",
+        "CUDACXX": None if WINDOWS else nvcc("nvcc"),
+        "NVCC": None if WINDOWS else nvcc(*chosen, *cuda.in_roots(environ, "CUDA_HOME", "CUDA_PATH"), "nvcc"),
+        "CUDA_NVCC_EXECUTABLE": nvcc(*cuda.in_roots(environ, *toolkit_roots), *chosen, "nvcc"),
+        "PYTORCH_NVCC": nvcc(*cuda.in_roots(environ, "CUDA_HOME", "CUDA_PATH"), "nvcc", cuda.default_nvcc()),
+    }
+    variables = {}
+    for name, default in defaults.items():
+        compiler, options = split_command(environ.get(name) or default or "", environ)
+        if compiler and name_of(compiler) not in _OTHER_WRAPPERS:
+            shim = shims.shim_for(home, compiler).as_posix()
+            if " " not in shim or name == "CUDA_NVCC_EXECUTABLE":
+                variables[name] = f"{shim} {options}".rstrip()
+    return variables
+
+
+def split_command(value: str, environ: Mapping[str, str]) -> tuple[str | None, str]:
+    """The real compiler in a value such as `ccache gcc -m32`, and the options after it."""
+    program, options = value.strip(), ""
+    if not os.path.isfile(program):
+        program, _, options = program.partition(" ")
+    if name_of(program) in (LAUNCHER, *TOOLS):
+        return split_command(options, environ)
+    path = resolve(program, environ.get("PATH", os.defpath)) if program else None
+    return (path if path and os.path.isfile(path) else None), options.strip()

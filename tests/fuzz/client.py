@@ -1,0 +1,118 @@
+"""What the wrapper reads: response files, ccache's helper protocol, batch replies and prefetch lists."""
+
+import contextlib
+import io
+import os
+import struct
+from types import SimpleNamespace
+
+from cacheclient.agent import batches, helper_front, lists
+from cacheclient.agent.spool import Body, read_exactly
+from cacheclient.launcher import cl_arguments, depfile, nvcc_arguments
+from cacheclient.launcher.call import Uncacheable
+from cacheserver.protocol import batch
+from cacheserver.protocol.keys import key_form
+from cacheserver.protocol.scopes import parse_prefix
+from tests.fuzz.registry import target
+from tests.fuzz.requests import KEYS
+
+CL = '/c /Zi "/IC:\\a b\\\\" /DX=\\"y\\" /D "a""b" /showIncludes\r\n/Fo: x.obj a.cpp /link /ZI'
+
+
+@target(CL.encode(), CL.encode("utf-16"), CL.encode("utf-8-sig"))
+def cl_response_files(data):
+    try:
+        words = cl_arguments.expand(["@file"], lambda name: data)
+    except Uncacheable:
+        return False
+    assert cl_arguments.split(cl_arguments.join(words)) == words
+    text = cl_arguments.decode(data)
+    assert cl_arguments.split(text + '\n"x"') == [*cl_arguments.split(text), "x"]  # Lines are independent.
+    rewritten = cl_arguments.embed_debug_info(words)
+    assert all(new in (old, old[:1] + "Z7") for old, new in zip(words, rewritten, strict=True))
+    assert not {name for _, name in cl_arguments.flags(rewritten)} & {"Zi", "ZI"}
+    cl_arguments.for_listing_includes(cl_arguments.without_show_includes(words))
+    return cl_arguments.is_compile(words)
+
+
+@target(b'-c a.cu -o a.o -I"a b" -isystem=x -Xcompiler=/Zi,-O2 -MD -MF a.d\n-gencode arch=a,code=b -rdc=true')
+def nvcc_options_files(data):
+    try:
+        options = nvcc_arguments.parse(["--options-file", "file"], lambda name: os.fsdecode(data))
+        assert nvcc_arguments.parse(nvcc_arguments.words_of(options)) == options
+        rewritten = nvcc_arguments.embed_debug_info(options)
+        assert nvcc_arguments.parse(nvcc_arguments.words_of(rewritten)) == rewritten
+        return nvcc_arguments.is_compile(rewritten) and nvcc_arguments.Compile(rewritten).words_for_sccache()
+    except Uncacheable:
+        return False
+
+
+@target(b"a.o : a.cu \\\r\n    a\\ b.h $$x\\#.h\n\nb.h:\n")
+def dependency_files(data):
+    paths = depfile.parse(os.fsdecode(data))
+    if not any("\\" in path for path in paths):  # Make's syntax has no one way to write a backslash.
+        assert depfile.parse(depfile.render("a.o", paths, phony=True)) == paths
+    return paths
+
+
+def receive(read, size):
+    return Body(size, read_exactly(read, size))
+
+
+class Channel:
+    def __init__(self):
+        self.entries = {}
+
+    def get(self, caller, key, rank):
+        return self.entries.get(key)
+
+    def put(self, caller, key, read, size):
+        assert key_form(key) == "ccache"
+        self.entries[key] = receive(read, size)
+
+    def delete(self, key):
+        self.entries.pop(key, None)
+
+
+def helper_request(code, key):
+    return bytes([code, 20]) + key * 20
+
+
+@target(
+    helper_request(1, b"a") + b"\1" + struct.pack("=Q", 5) + b"entry"
+    + helper_request(0, b"a") + helper_request(2, b"b") + b"\3"
+)  # fmt: skip
+def helper_protocol(data):
+    own, further = Channel(), Channel()
+    for rank, channel in enumerate((own, further)):
+        with contextlib.suppress(OSError):
+            helper_front.converse(channel, rank, io.BytesIO(data).read, io.BytesIO().write)
+    assert not further.entries  # Only the job's own scope is written.
+    assert all(b"".join(body.chunks()) in data for body in own.entries.values())
+    return own.entries
+
+
+@target(
+    batch.MAGIC + batch.FRAME.pack(0, 0, 9, 1) + b"a" + batch.FRAME.pack(0, 1, 9, 2) + b"bc"
+    + batch.FRAME.pack(1, batch.MISSING, 0, 0)
+)  # fmt: skip
+def batch_replies(data):
+    session = SimpleNamespace(
+        request=lambda *_, **__: io.BytesIO(data), link=SimpleNamespace(stranger=OSError)
+    )
+    try:
+        answers = list(batches.read_batch(session, parse_prefix("t/cpu/main"), KEYS[:2], receive))
+    except OSError:
+        return False
+    assert [answer.key for answer in answers] == KEYS[:2]
+    assert all(bool(answer.bodies) == (answer.position < batch.SKIPPED) for answer in answers)
+    return True
+
+
+@target(lists.encode_catalogue([lists.Listing("0" * 16, "kind", frozenset({1}))]), batch.encode_keys(KEYS))
+def prefetch_lists(data):
+    catalogue, keys = lists.decode_catalogue(data), lists.decode_list(data)
+    assert all(key_form(listing.key) == "meta" for listing in catalogue)
+    assert len(batch.decode_keys(batch.encode_keys(keys[: batch.MAX_KEYS]))) == len(keys[: batch.MAX_KEYS])
+    assert lists.decode_catalogue(lists.encode_catalogue(catalogue)) == catalogue
+    return catalogue or keys

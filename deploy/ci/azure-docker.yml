@@ -24,14 +24,12 @@ strategy:
 
 steps:
   - bash: |
-      # A fork gets no secret, and Azure then passes the macro's own text.
-      if [ "$SYSTEM_PULLREQUEST_ISFORK" = True ]; then unset CACHECLIENT_TOKEN; fi
       # `-e NAME` hands a value on as it is, and keeps the token off the command line.
       docker run --rm --volume "$PWD:/source" --workdir /source \
         -e CACHECLIENT_SERVER -e CACHECLIENT_TOKEN \
-        -e TF_BUILD -e BUILD_REPOSITORY_NAME -e BUILD_SOURCEBRANCH -e SYSTEM_JOBDISPLAYNAME \
+        -e TF_BUILD -e BUILD_REASON -e BUILD_SOURCEBRANCH -e BUILD_REPOSITORY_NAME -e SYSTEM_TEAMPROJECT \
         -e SYSTEM_PULLREQUEST_PULLREQUESTID -e SYSTEM_PULLREQUEST_PULLREQUESTNUMBER \
-        -e SYSTEM_PULLREQUEST_TARGETBRANCH \
+        -e SYSTEM_PULLREQUEST_TARGETBRANCH -e BUILD_DEFINITIONNAME -e SYSTEM_JOBDISPLAYNAME \
         "$BUILD_IMAGE" \
         cacheclient run -- sh -c 'cmake -B build -G Ninja && cmake --build build'
     displayName: Build

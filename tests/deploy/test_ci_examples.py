@@ -1,0 +1,168 @@
+"""The CI examples. No CI system is here, so their scripts run in a shell with that system's variables."""
+
+import json
+import re
+import shutil
+import sys
+import textwrap
+
+import pytest
+import yaml
+
+from tests.deploy.support import DEPLOY, FILES, replaced, run, runner_environment, token, write_project
+from tests.support.tools import tool
+
+FOLDER = DEPLOY / "ci"
+ACTION = yaml.safe_load((FOLDER / "action/action.yml").read_text())["runs"]["steps"]
+BRANCH = "x/$(false);'\"&"
+
+# Stands in for `docker run`: the command gets only the variables that -e names.
+DOCKER = """
+import os, sys
+words = sys.argv[1:]
+names = ["PATH", "HOME", *(name for flag, name in zip(words, words[1:]) if flag == "-e")]
+command = words[words.index(os.environ["BUILD_IMAGE"]) + 1 :]
+os.execvpe(command[0], command, {name: os.environ[name] for name in names if name in os.environ})
+"""
+
+
+class Runner:
+    """Runs jobs against a server with tokens, each on an empty checkout."""
+
+    def __init__(self, folder, start_server):
+        self.folder, key = folder, folder / "key"
+        key.write_text("0123456789abcdef" * 4)
+        self.server, self.admin = start_server("--auth-key-file", key), token(key, "--admin")
+        self.branches = token(key, "--project", "owner.repo", "--write", "*")
+        self.pulls = token(
+            key, "--project", "owner.repo", "--write", "refs/pull/*", "--write", "refs/merge-requests/*"
+        )
+
+    def job(self, name, **variables):
+        self.checkout = write_project(self.folder / name)
+        self.environment = runner_environment(
+            self.folder / "home", CACHECLIENT_SERVER=self.server.url, **variables
+        )
+
+    def shell(self, script, **variables):
+        run("bash", "-ec", script, cwd=self.checkout, env=self.environment | variables)
+
+    def assert_second_job_hit(self, ref, second):
+        jobs = json.loads(self.server.get("/api/v1/status", token=self.admin).body)["jobs"]
+        assert [(job["project"], job["ref"]) for job in jobs] == [("owner.repo", second), ("owner.repo", ref)]
+        assert min(jobs[1]["misses"], jobs[0]["hits"]) >= FILES
+        assert jobs[0]["errors"] == jobs[1]["errors"] == 0
+
+
+@pytest.fixture
+def runner(tmp_path, start_server):
+    tool("cmake"), tool("ninja")
+    return Runner(tmp_path, start_server)
+
+
+def test_actionlint_accepts_the_workflows_and_their_use_of_the_action(tmp_path):
+    workflows = tmp_path / ".github/workflows"
+    workflows.mkdir(parents=True)
+    (tmp_path / ".git").mkdir()
+    shutil.copytree(FOLDER / "action", tmp_path / "action")
+    for example in FOLDER.glob("github-*.yml"):
+        local = {"OWNER/cacheserver/deploy/ci/action@main": "./action"}
+        (workflows / example.name).write_text(replaced(example.read_text(), local))
+    assert len(list(workflows.iterdir())) == 2
+    assert run(tool("actionlint"), cwd=tmp_path) == ""
+    # actionlint does not look into an action's scripts.
+    for step in ACTION[1:]:
+        run(tool("shellcheck"), "--shell=bash", "-", input=step["run"])
+        assert "${{" not in step["run"]
+
+
+@pytest.mark.slow  # It installs the wrapper with pip.
+def test_the_github_action(runner, tmp_path):
+    _, install, start = ACTION
+    where = {"RUNNER_OS": "Linux", "RUNNER_TEMP": str(tmp_path), "GITHUB_ACTION_PATH": str(FOLDER / "action")}
+    run(
+        "env",
+        *map("=".join, where.items()),
+        f"PYTHON={sys.executable}",
+        f"GITHUB_PATH={tmp_path}/path",
+        "bash",
+        "-ec",
+        install["run"],
+    )
+    path = f"{(tmp_path / 'path').read_text().strip()}:{tool('ccache', '4.14').parent}:/usr/bin:/bin"
+    for name, secret, ref in (
+        ("a", runner.branches, "refs/heads/main"),
+        ("b", runner.pulls, "refs/pull/7/merge"),
+    ):
+        exported = tmp_path / f"{name}.env"
+        github = {"GITHUB_ACTIONS": "true", "GITHUB_REPOSITORY": "owner/repo", "GITHUB_ENV": str(exported)}
+        runner.job(name, **github, GITHUB_REF=ref, PATH=path)
+        runner.shell(start["run"], CACHECLIENT_TOKEN=secret, CACHECLIENT_TOOL="")
+        for variable, _, value in re.findall(r"^(\w+)<<(\S+)\n(.*?)\n\2$", exported.read_text(), re.M | re.S):
+            runner.environment[variable] = value
+        try:
+            runner.shell("cmake -B build -G Ninja && cmake --build build")
+        finally:
+            runner.shell("cacheclient stop")
+    runner.assert_second_job_hit("refs/heads/main", "refs/pull/7")
+
+
+def test_azure_finds_its_scope_inside_the_container(runner, tmp_path):
+    [step] = yaml.safe_load((FOLDER / "azure-docker.yml").read_text())["steps"]
+    (tmp_path / "docker.py").write_text(DOCKER)
+    script = f'docker() {{ "{sys.executable}" "{tmp_path}/docker.py" "$@"; }}\n{step["bash"]}'
+    azure = {
+        "TF_BUILD": "True",
+        "BUILD_REPOSITORY_NAME": "repo",
+        "SYSTEM_TEAMPROJECT": "Owner",
+        "BUILD_IMAGE": "image",
+    }
+    runner.job("a", **azure, BUILD_SOURCEBRANCH=f"refs/heads/{BRANCH}")
+    runner.shell(script, CACHECLIENT_TOKEN=runner.branches)
+    runner.job("b", **azure, BUILD_SOURCEBRANCH="refs/pull/7/merge", SYSTEM_PULLREQUEST_TARGETBRANCH=BRANCH)
+    runner.shell(script, CACHECLIENT_TOKEN=runner.pulls)
+    runner.assert_second_job_hit(f"refs/heads/{BRANCH}", "refs/pull/7")
+
+
+def test_gitlab(runner):
+    job = yaml.safe_load((FOLDER / "gitlab.yml").read_text())["build"]
+    merge_request = {"CI_MERGE_REQUEST_IID": "7", "CI_MERGE_REQUEST_TARGET_BRANCH_NAME": BRANCH}
+    for name, secret, where in (
+        ("1", runner.branches, {"CI_COMMIT_BRANCH": BRANCH}),
+        ("2", runner.pulls, merge_request),
+    ):
+        runner.job(
+            name,
+            GITLAB_CI="true",
+            CI_PROJECT_PATH="owner/repo",
+            CI_JOB_ID=f"{runner.server.port}{name}",
+            **where,
+        )
+        try:
+            runner.shell("\n".join(job["before_script"] + job["script"]), CACHECLIENT_TOKEN=secret)
+        finally:
+            runner.shell("\n".join(job["after_script"]))
+    runner.assert_second_job_hit(f"refs/heads/{BRANCH}", "refs/merge-requests/7")
+
+
+def test_jenkins_builds_with_a_token_for_its_ref_alone(runner, tmp_path):
+    text = (FOLDER / "Jenkinsfile").read_text()
+    trusted, build, clean = map(textwrap.dedent, re.findall(r"sh '''(.*?)'''", text, re.S))
+    jenkins = {
+        "JENKINS_URL": "http://127.0.0.1/",
+        "WORKSPACE_TMP": str(tmp_path),
+        "CACHECLIENT_PROJECT": "owner.repo",
+    }
+    pull = {"BRANCH_NAME": "PR-7", "CHANGE_ID": "7", "CHANGE_TARGET": BRANCH}
+    for name, secret, where in (("a", runner.branches, {"BRANCH_NAME": BRANCH}), ("b", runner.pulls, pull)):
+        runner.job(name, **jenkins, **where)
+        runner.shell(trusted, CACHECLIENT_TOKEN=secret)
+        short = (tmp_path / "cache-token").read_text().strip()
+        for other in ("main", "refs/pull/8"):
+            assert (
+                runner.server.put(f"/cache/owner.repo/cpu/{other}/{'0' * 40}", b"x", token=short).status
+                == 403
+            )
+        runner.shell(build)
+        runner.shell(clean)
+    runner.assert_second_job_hit(f"refs/heads/{BRANCH}", "refs/pull/7")

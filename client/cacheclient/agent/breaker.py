@@ -1,17 +1,17 @@
 """Decides how long a compile may wait for the server, and when it does not wait at all. No I/O.
 
-A job has BUDGET seconds to lose. A lookup waits for half of what is left, so outages cost 1.75 s, 0.9 s,
-0.4 s and so on; time that hits save refills the budget. Once it is spent a lookup still gets MIN_PATIENCE,
-but each further outage keeps the breaker open four times as long, so that those become rare.
+A job has BUDGET seconds to lose. A lookup waits for half of what is left, so outages cost 1.5 s, 0.75 s
+and so on; time that hits save refills the budget. Once it is spent a lookup still gets MIN_PATIENCE,
+but each further outage keeps the breaker open six times as long, so that those become rare.
 """
 
 import threading
 
-BUDGET = 3.5
+BUDGET = 3.0
 MIN_PATIENCE = 0.25
 _FREE_WAIT = 0.5  # An answer that comes within this is what a remote cache costs, not a loss.
 _FAILURES_TO_OPEN = 3
-_MAX_REST = 600.0
+_FIRST_PENALTY = 5.0
 
 
 class Breaker:
@@ -20,6 +20,7 @@ class Breaker:
         self.left = BUDGET
         self.lost = 0.0
         self.rest = 0.0  # How long to stay open before asking whether the server is back.
+        self._penalty = _FIRST_PENALTY
         self._failures = 0
         self._charged_until = 0.0
         self._lock = threading.Lock()
@@ -36,17 +37,21 @@ class Breaker:
     def saved(self, seconds: float) -> None:
         with self._lock:
             self.left = min(self.left + seconds, BUDGET)
+            if self.left == BUDGET:
+                self._penalty = _FIRST_PENALTY
 
     def failed(self, start: float, end: float, *, timed_out: bool) -> bool:
         """Whether this failure opens the breaker."""
         with self._lock:
             self._charge(start, end)
             self._failures += 1
-            spent = self.left < MIN_PATIENCE
-            if self.is_open or not (timed_out or spent or self._failures >= _FAILURES_TO_OPEN):
+            overdrawn = self.patience == MIN_PATIENCE and end - start > MIN_PATIENCE / 2
+            if self.is_open or not (timed_out or overdrawn or self._failures >= _FAILURES_TO_OPEN):
                 return False
             self.is_open = True
-            self.rest = min(max(4 * self.rest, 2), _MAX_REST) if spent else 0
+            self.rest = 0
+            if overdrawn:
+                self.rest, self._penalty = self._penalty, 6 * self._penalty
             return True
 
     def close(self) -> None:

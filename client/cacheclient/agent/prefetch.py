@@ -8,7 +8,6 @@ what has not arrived is asked for in the ordinary way, on another connection.
 import threading
 import time
 from collections.abc import Collection
-from contextlib import suppress
 
 from cacheclient.agent import lists
 from cacheclient.agent.batches import Answer, read_batch
@@ -142,11 +141,25 @@ class Prefetcher:
             keys = self._next_keys(stream) if stream and stream.loaded else []
         if stream and not stream.loaded:
             self._load(stream)
-        elif keys:
-            with suppress(_OverBudgetError):
-                address = self._session.address(self._cuda)
-                for answer in read_batch(self._session, address, keys, self._receive, prefetch=True):
-                    self._keep(answer)
+        elif stream and keys:
+            self._fetch(stream, keys)
+
+    def _fetch(self, stream: _Stream, keys: list[str]) -> None:
+        done = 0
+        try:
+            address = self._session.address(self._cuda)
+            for answer in read_batch(self._session, address, keys, self._receive, prefetch=True):
+                self._keep(answer)
+                done += 1
+        except _OverBudgetError:
+            pass
+        finally:
+            with self._changed:
+                self._expected = set()
+                # The key at which a batch broke off is left out, so that it cannot break the next one too.
+                if rest := keys[done + 1 :]:
+                    stream.cursor = stream.places[rest[0]]
+                    stream.credit += len(rest)
 
     def _next_stream(self) -> _Stream | None:
         for stream in self._streams:

@@ -18,9 +18,8 @@ from cacheclient.options import Options
 from cacheclient.origin import Origin
 from cacheclient.session import Session
 
-# With the breaker's budget, these keep what an outage costs a job under 5 s.
+# With the breaker's budget, this keeps what an outage costs a job under 5 s.
 _LAST_CHANCE = 0.75
-_MAX_END_PATIENCE = 3.0
 
 
 class Agent:
@@ -51,9 +50,8 @@ class Agent:
         """Drains the queue, tells the server about the job, and gives the agent's part of the summary."""
         parts, started = self.parts, time.monotonic()
         breaker = parts.lookups.breaker
-        patience = (
-            _LAST_CHANCE if breaker.is_open else min(max(breaker.left, _LAST_CHANCE), _MAX_END_PATIENCE)
-        )
+        is_down = breaker.is_open or (parts.ledger.errors and not self._session.terms)
+        patience = _LAST_CHANCE if is_down else max(breaker.left, _LAST_CHANCE)
         closing = [spawn(channel.save_list) for channel in self._channels.values()]
         closing += [spawn(channel.report_use) for channel in self._channels.values()]
         if job := request.get("job"):
@@ -86,7 +84,7 @@ class Agent:
             self.parts.ledger.fault(error.cause, error)
 
     def _check(self, _request: object) -> dict[str, Any]:
-        self._await(self._greetings, time.monotonic(), _MAX_END_PATIENCE)
+        self._await(self._greetings, time.monotonic(), self.parts.lookups.breaker.left)
         return self._state()
 
     def _await(self, threads: list[threading.Thread], since: float, patience: float) -> None:

@@ -1,0 +1,105 @@
+"""What the wrapper itself costs: `python -m benchmarks.wrapper`.
+
+Targets: start and stop together take under 1 s, and the agent stays under 150 MiB however much is queued.
+"""
+
+import argparse
+import statistics
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+
+from cacheserver.units import format_size, parse_size
+from tests.support.processes import Server, free_port
+from tests.support.tools import tool
+from tests.wrapper.runner import Runner, StartedJob, key
+
+MIB = 1 << 20
+
+
+def start_and_stop(folder, server, name, version, rounds):
+    """Nothing but the server and the tool is given, so finding the scope and nvcc's version is timed too."""
+    with closing(Runner(folder, server.url)) as runner:
+        runner.use(name, version)
+        for given in ("PROJECT", "BRANCH", "CUDA"):
+            del runner.environment[f"CACHECLIENT_{given}"]
+        runner.environment["CUDACXX"] = str(tool("nvcc", "12.6"))
+        pairs, runs = [], []
+        for _ in range(rounds):
+            started = time.perf_counter()
+            report = runner.start().stop()
+            pairs.append(time.perf_counter() - started)
+            assert report["fault"] is None and report["cuda"] != "cpu", report
+            started = time.perf_counter()
+            runner.build([], "--strict")
+            runs.append(time.perf_counter() - started)
+    pair, run = statistics.median(pairs), statistics.median(runs)
+    print(f"{name} {version}: start + stop {pair:.3f} s (target < 1), run of an empty command {run:.3f} s")
+    return pair < 1
+
+
+def peak_memory(job):
+    status = Path(f"/proc/{job.agent.pid}/status").read_text()
+    return int(status.split("VmHWM:")[1].split()[0]) << 10
+
+
+def full_queue(folder, entries, large_bytes):
+    """The server is down, so every store stays queued: many small ones, then large ones from 16 compiles."""
+    with closing(Runner(folder, f"http://127.0.0.1:{free_port()}")) as runner:
+        job = runner.start("--queue-size", "1T")
+        idle, large = peak_memory(job), bytes(large_bytes // 16)
+
+        def compile_large(number):
+            StartedJob(runner, job.variables).put(key(("large", number)), large)
+
+        with ThreadPoolExecutor(16) as pool:
+            list(pool.map(compile_large, range(16)))
+        for number in range(entries):
+            job.get(key(number))
+            job.put(key(number), b"entry")
+        peak, dropped = peak_memory(job), job.stop()["transfers"]["dropped"]
+    print(
+        f"agent: {idle / MIB:.0f} MiB idle, {peak / MIB:.0f} MiB at most (target < 150) "
+        f"with {dropped} entries and {format_size(large_bytes)} queued"
+    )
+    return peak < 150 * MIB
+
+
+def warm_job(folder, server, entries):
+    with closing(Runner(folder, server.url)) as runner:
+        job = runner.start()
+        for number in range(entries):
+            job.put(key(number), number.to_bytes(4) * 15_000)
+        job.stop()
+        job = runner.start()
+        before = sum(job.agent.cpu_times()[:2])
+        for number in range(entries):
+            assert job.get(key(number))
+            job.connection.close()
+            time.sleep(0.002)
+        cpu = sum(job.agent.cpu_times()[:2]) - before
+        used = job.stop()["transfers"]["prefetched_used"]
+    print(f"agent: {1e6 * cpu / entries:.0f} us of CPU for a 60 kB hit; {used} of {entries} were prefetched")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--entries", type=int, default=100_000, help="small entries to queue")
+    parser.add_argument("--large", type=parse_size, default="2GiB", help="bytes to queue in large entries")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder, Server(Path(folder, "server")) as server:
+        met = [
+            start_and_stop(folder, server, "ccache", "4.14", options.rounds),
+            start_and_stop(folder, server, "sccache", "0.16", options.rounds),
+            full_queue(folder, options.entries, options.large),
+        ]
+        warm_job(folder, server, 2000)
+    sys.exit(0 if all(met) else "a target was missed")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,125 @@
+"""An HTTP hop in front of a real server, which records requests and injects faults."""
+
+import http.client
+import select
+import socket
+import threading
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import urlsplit
+
+
+class Gateway:
+    """`fault` is None, "hang", "cut", "trickle", "html" or a status, for the requests that `only` is in.
+
+    It is a forward proxy too: whatever host a request names, it goes to the server behind.
+    """
+
+    def __init__(self, target_port, tls=None):
+        self.target_port, self.tls = target_port, tls
+        self.fault, self.only = None, ""
+        self.requests = []  # ("METHOD path", headers, body)
+        self.port, self.server = 0, None
+        self.connections = []
+        self.closed = threading.Event()
+        self.listen()
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}"
+
+    def listen(self):
+        self.server = _Server(("127.0.0.1", self.port), _Handler)
+        self.server.gateway, self.port = self, self.server.server_port
+        if self.tls:
+            self.server.socket = self.tls.wrap_socket(self.server.socket, server_side=True)
+        threading.Thread(target=self.server.serve_forever, args=(0.02,), daemon=True).start()
+
+    def set(self, fault, only=""):
+        """Also takes "refuse"."""
+        self.fault, self.only = fault, only
+        if fault == "refuse" and self.server:
+            self.server.shutdown()
+            self.server.server_close()
+            self.server = None
+            self.drop_connections()
+        elif fault != "refuse" and not self.server:
+            self.listen()
+
+    def drop_connections(self):
+        for connection in self.connections:
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+
+    def seen(self, part):
+        return [request for request in self.requests if part in request[0]]
+
+    def lookups(self):
+        """The keys that a compile waited for."""
+        batches = self.seen("/api/v1/batch/")
+        return [body.decode() for line, _, body in batches if "prefetch=1" not in line and b"~" not in body]
+
+    def close(self):
+        self.closed.set()
+        self.set("refuse")
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 128
+    block_on_close = False
+
+    def handle_error(self, *_):
+        pass  # A client that has given up.
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def relay(self):
+        gateway = self.server.gateway
+        gateway.connections.append(self.connection)
+        line = f"{self.command} {self.path}"
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        gateway.requests.append((line, self.headers, body))
+        fault = gateway.fault if gateway.only in line else None
+        if fault == "hang":
+            gateway.closed.wait(120)
+            self.close_connection = True
+        elif fault == "html":
+            self.reply(200, b"<html>Please log in</html>")
+        elif isinstance(fault, int):
+            self.reply(fault, f"injected fault for {self.headers.get('Authorization')}".encode())
+        else:
+            behind = http.client.HTTPConnection("127.0.0.1", gateway.target_port, timeout=60)
+            path = urlsplit(self.path)._replace(scheme="", netloc="").geturl()
+            behind.request(self.command, path, body, dict(self.headers))
+            response = behind.getresponse()
+            self.reply(response.status, response.read(), fault)
+            behind.close()
+
+    do_GET = do_PUT = do_POST = do_DELETE = relay
+
+    def do_CONNECT(self):
+        self.server.gateway.requests.append((f"CONNECT {self.path}", self.headers, b""))
+        with socket.create_connection(("127.0.0.1", self.server.gateway.target_port)) as behind:
+            self.wfile.write(b"HTTP/1.1 200 OK\r\n\r\n")
+            other = {self.connection: behind, behind: self.connection}
+            while (ready := select.select(list(other), [], [], 60)[0]) and (data := ready[0].recv(65536)):
+                other[ready[0]].sendall(data)
+        self.close_connection = True
+
+    def reply(self, status, body, fault=None):
+        self.send_response(status)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        if fault == "cut":
+            self.wfile.write(body[:-1])
+            self.close_connection = True
+        elif fault == "trickle":
+            for index in range(len(body)):
+                self.wfile.write(body[index : index + 1])
+                if self.server.gateway.closed.wait(0.4):
+                    return
+        else:
+            self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass

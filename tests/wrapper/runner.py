@@ -1,0 +1,139 @@
+"""A CI runner that has only `cacheclient`, the tools and the compilers."""
+
+import hashlib
+import http.client
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from tests.support.tools import SCRIPTS, tool
+
+COMPILE = 'for file; do "$CMAKE_C_COMPILER_LAUNCHER" gcc -c "$file" || exit; done'
+
+
+def key(name):
+    """An sccache key."""
+    digits = hashlib.sha256(str(name).encode()).hexdigest()
+    return f"{digits[0]}/{digits[1]}/{digits[2]}/{digits}"
+
+
+class Runner:
+    def __init__(self, directory, server_url, project="app"):
+        self.directory = Path(directory)
+        self.directory.mkdir(parents=True, exist_ok=True)
+        self.temporary = Path(tempfile.mkdtemp(prefix="runner"))  # Short enough for a socket's path.
+        self.environment = {
+            "PATH": os.pathsep.join([str(SCRIPTS), str(tool("ccache", "4.14").parent), os.defpath]),
+            "HOME": str(self.temporary),
+            "TMPDIR": str(self.temporary),
+            "CACHECLIENT_SERVER": server_url,
+            "CACHECLIENT_PROJECT": project,
+            "CACHECLIENT_BRANCH": "main",
+            "CACHECLIENT_CUDA": "cpu",
+        }
+
+    def use(self, name, version=None):
+        folder = self.temporary / "bin"
+        folder.mkdir(exist_ok=True)
+        (folder / name).symlink_to(tool(name, version))
+        self.environment["PATH"] = os.pathsep.join([str(folder), self.environment["PATH"]])
+        self.environment["CACHECLIENT_TOOL"] = name
+
+    def popen(self, *arguments, **variables):
+        return subprocess.Popen(
+            [str(SCRIPTS / "cacheclient"), *map(str, arguments)],
+            env=self.environment | variables,
+            cwd=self.directory,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+
+    def client(self, *arguments, **variables):
+        process = self.popen(*arguments, **variables)
+        output = process.communicate(timeout=120)
+        return subprocess.CompletedProcess(arguments, process.returncode, *output)
+
+    def sources(self, *names):
+        for name in names:
+            (self.directory / f"{name}.c").write_text(f"int {name}(void) {{ return {len(name)}; }}\n")
+        return [f"{name}.c" for name in names]
+
+    def build(self, sources, *options, script=COMPILE, **variables):
+        """`cacheclient run`, which must succeed. Gives the report, with the output under "stderr"."""
+        report = self.temporary / "report.json"
+        done = self.client(
+            "run", "--report", report, *options, "--", "sh", "-c", script, "sh", *sources, **variables
+        )
+        assert done.returncode == 0, done.stderr
+        return json.loads(report.read_text()) | {"stderr": done.stderr}
+
+    def start(self, *options, **variables):
+        done = self.client("start", "--format", "env-file", *options, **variables)
+        assert done.returncode == 0, done.stderr
+        return StartedJob(self, dict(line.split("=", 1) for line in done.stdout.splitlines()))
+
+    def processes(self):
+        """All that this runner's jobs have started."""
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                if process.environ().get("HOME") == str(self.temporary):
+                    found.append(process)
+        return found
+
+    def is_clean(self):
+        return not self.processes() and not list(self.temporary.glob("cacheclient-jobs*/*"))
+
+    def close(self):
+        for process in self.processes():
+            with suppress(psutil.Error):
+                process.kill()
+        shutil.rmtree(self.temporary, ignore_errors=True)
+
+
+class StartedJob:
+    """A job after `cacheclient start`. `get` and `put` talk to its agent as a tool does."""
+
+    def __init__(self, runner, variables):
+        self.runner, self.variables = runner, variables
+        self.folder = Path(variables["CACHECLIENT_JOB"])
+        self.record = json.loads((self.folder / "job-1.json").read_text())
+        self.agent = psutil.Process(self.record["pid"])
+        self.connection = http.client.HTTPConnection("127.0.0.1", self.record["port"], timeout=60)
+
+    def request(self, method, key, body=None, secret=None):
+        headers = {"Authorization": f"Bearer {secret or self.record['secret']}"}
+        self.connection.request(method, f"/{self.record['cuda']}/0/{key}", body, headers)
+        response = self.connection.getresponse()
+        return response.status, response.read()
+
+    def get(self, key):
+        status, body = self.request("GET", key)
+        assert status in (200, 404)
+        return body if status == 200 else None
+
+    def put(self, key, body):
+        assert self.request("PUT", key, body)[0] == 201
+
+    def compile(self, sources):
+        environment = {
+            name: text for name, text in (self.runner.environment | self.variables).items() if text
+        }
+        subprocess.run(
+            ["sh", "-c", COMPILE, "sh", *sources], env=environment, cwd=self.runner.directory, check=True
+        )
+
+    def stop(self, *options):
+        self.connection.close()
+        report = self.runner.temporary / "report.json"
+        done = self.runner.client("stop", "--report", report, *options, CACHECLIENT_JOB=str(self.folder))
+        assert done.returncode == 0, done.stderr
+        return json.loads(report.read_text()) | {"stderr": done.stderr}

@@ -1,0 +1,163 @@
+"""The build succeeds, loses little, and warns once, whatever happens to the cache."""
+
+import re
+import signal
+
+import pytest
+
+from cacheclient.agent.breaker import BUDGET, Breaker
+from tests.support.processes import wait_for
+from tests.wrapper.runner import key
+
+FAULTS = {"refuse": "refused", "hang": "did not answer", 401: "401", 429: "429", 500: "500"}
+
+
+def the_warning(report):
+    (warning,) = re.findall(r"warning: (.*)", report["stderr"])
+    assert report["warnings"] == [warning]
+    return warning
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_fault_at_the_start(runner, each_tool, gateway, fault):
+    gateway.set(fault)
+    report = runner.build(runner.sources("a", "b", "c", "d", "e"), CACHECLIENT_TOKEN="hunter2")
+    assert report["misses"] == 5
+    assert FAULTS[fault] in the_warning(report)
+    assert report["seconds_lost"] < 5
+    assert "hunter2" not in str(report)
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_fault_in_mid_build_and_caching_resumes(runner, each_tool, gateway, shared_server, project, fault):
+    before, after, *during = runner.sources("before", "after", "a", "b", "c", "d")
+    shared_server.put(f"/cache/{project}/cpu/main/{key('canary')}", b"back")
+    job = runner.start("--prefetch-size", "0")
+    job.compile([before, after])
+    wait_for(lambda: len(gateway.seen("PUT ")) == (4 if each_tool == "ccache" else 2))
+    gateway.set(fault)
+    job.compile(during)
+    gateway.set(None)
+    gateway.drop_connections()
+    wait_for(lambda: job.get(key("canary")), timeout=10)
+    job.compile([after])
+    report = job.stop()
+    assert (report["hits"], report["misses"], report["transfers"]["dropped"]) == (1, 6, 0)
+    assert FAULTS[fault] in the_warning(report)
+    assert report["seconds_lost"] < 5
+    assert runner.build(during)["hits"] == 4
+
+
+@pytest.mark.parametrize(
+    ("fault", "text"),
+    [("cut", "failed"), ("trickle", "did not answer"), ("html", "not in the expected form")],
+)
+def test_a_bad_reply_is_a_miss(runner, gateway, shared_server, project, fault, text):
+    shared_server.put(f"/cache/{project}/cpu/main/{key(1)}", b"entry" * 100)
+    gateway.set(fault, only="/batch/")
+    job = runner.start("--prefetch-size", "0")
+    assert job.get(key(1)) is None
+    assert text in the_warning(job.stop())
+
+
+@pytest.mark.parametrize("fault", ["hang", 503, 507, 413])
+def test_stores_that_fail_leave_reads_going(runner, gateway, shared_server, project, fault):
+    shared_server.put(f"/cache/{project}/cpu/main/{key('old')}", b"old")
+    gateway.set(fault, only="PUT ")
+    job = runner.start()
+    for number in range(20):
+        job.put(key(number), b"new")
+    assert job.get(key("old")) == b"old"
+    report = job.stop()
+    assert report["transfers"]["dropped"] == 20
+    assert ("stopped taking them" if fault == "hang" else str(fault)) in the_warning(report)
+
+
+def test_strict_fails_after_the_build(runner, gateway):
+    gateway.set(500)
+    done = runner.client("run", "--strict", "--", "touch", "built")
+    assert done.returncode == 1
+    assert (runner.directory / "built").exists()
+    started = runner.client("start", "--strict")
+    assert (started.returncode, started.stdout) == (1, "")
+    assert "500" in started.stderr
+    wait_for(runner.is_clean, timeout=10)
+
+
+def test_no_tool(runner, tmp_path):
+    for name in ("sh", "gcc", "as"):
+        (tmp_path / name).symlink_to(f"/usr/bin/{name}")
+    report = runner.build(runner.sources("one"), PATH=str(tmp_path))
+    assert "neither ccache nor sccache" in the_warning(report)
+    assert (runner.directory / "one.o").exists()
+    assert runner.client("run", "--strict", "--", "sh", "-c", ":", PATH=str(tmp_path)).returncode == 1
+    wait_for(runner.is_clean, timeout=10)
+
+
+@pytest.mark.parametrize(
+    ("variables", "text"),
+    [
+        ({"CACHECLIENT_SERVER": ""}, "no server is set"),
+        ({"CACHECLIENT_TOKEN_FILE": "absent"}, "No such file"),
+    ],
+)
+def test_a_missing_setting_costs_only_the_cache(runner, variables, text):
+    assert text in the_warning(runner.build(runner.sources("one"), **variables))
+
+
+def test_a_dead_agent(runner, each_tool):
+    first, second = runner.sources("first", "second")
+    job = runner.start()
+    job.compile([first])
+    job.agent.kill()
+    job.compile([second])
+    assert (runner.directory / "second.o").exists()
+    assert "agent died" in the_warning(job.stop())
+    wait_for(runner.is_clean, timeout=10)
+
+
+def test_a_frozen_agent_does_not_hold_stop(runner):
+    job = runner.start()
+    job.agent.send_signal(signal.SIGSTOP)
+    assert "does not answer" in the_warning(job.stop())
+    wait_for(runner.is_clean, timeout=10)
+
+
+@pytest.mark.parametrize("beside", [None, "refuse", "dead agent"])
+def test_an_sccache_daemon_that_dies(runner, gateway, beside):
+    runner.use("sccache", "0.16")
+    first, second = runner.sources("first", "second")
+    job = runner.start()
+    job.compile([first])
+    if beside == "dead agent":
+        job.agent.kill()
+    else:
+        gateway.set(beside)
+    (daemon,) = [process for process in runner.processes() if process.name() == "sccache"]
+    daemon.kill()
+    job.compile([second])
+    assert (runner.directory / "second.o").exists()
+    gateway.set(None)
+    the_warning(job.stop())
+    wait_for(runner.is_clean, timeout=10)
+    if beside != "dead agent":
+        assert runner.build([second])["hits"] == 1
+
+
+def test_a_server_that_fails_again_and_again_costs_a_long_build_under_four_seconds():
+    breaker, now = Breaker(), 0.0
+    while now < 6000:
+        wait = breaker.patience
+        opened = [breaker.failed(now, now + wait, timed_out=True) for _compile in range(4)]
+        assert opened == [True, False, False, False]
+        now += wait + breaker.rest
+        breaker.close()
+    assert BUDGET < breaker.lost < 4
+
+
+def test_hits_pay_for_patience():
+    breaker = Breaker()
+    breaker.failed(0, 3, timed_out=True)
+    assert breaker.patience == 0.25
+    breaker.saved(60)
+    assert breaker.patience == BUDGET / 2

@@ -38,6 +38,7 @@ class Use(NamedTuple):
     blob_size: int
     size: int  # Of the entry, as the tool sees it.
     compile_ms: int  # 0 when unknown.
+    replaced: bool = False  # A store whose key its own scope already had: two jobs raced, or a repair.
 
 
 class Observer(Protocol):

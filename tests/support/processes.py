@@ -138,8 +138,12 @@ class Server(Process):
 
     def start(self):
         where = ["--listen", f"127.0.0.1:{self.port}", "--data-dir", self.data]
-        self.launch([SCRIPTS / "cacheserver", "serve", *where, *self.arguments], self.environment, **self.options)
-        self.port = int(self.wait_until(lambda: re.search(r"listening on \w+://127.0.0.1:(\d+)", self.log))[1])
+        self.launch(
+            [SCRIPTS / "cacheserver", "serve", *where, *self.arguments], self.environment, **self.options
+        )
+        self.port = int(
+            self.wait_until(lambda: re.search(r"listening on \w+://127.0.0.1:(\d+)", self.log))[1]
+        )
         if self.ready:
             self.wait_until(lambda: answers(self.port, "/readyz"))
         return self
@@ -187,7 +191,14 @@ class Minio(S3Process):
     def start(self):
         self.port = self.port or free_port()
         self.launch(
-            [tool("minio"), "server", "--quiet", "--address", f"127.0.0.1:{self.port}", self.directory / "data"],
+            [
+                tool("minio"),
+                "server",
+                "--quiet",
+                "--address",
+                f"127.0.0.1:{self.port}",
+                self.directory / "data",
+            ],
             {
                 "MINIO_ROOT_USER": ACCESS_KEY,
                 "MINIO_ROOT_PASSWORD": SECRET_KEY,

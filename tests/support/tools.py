@@ -47,7 +47,9 @@ def find(name, version=None):
 def tool(name, version=None):
     """For example `tool("ccache", "4.7.5")`, `tool("sccache", "0.16")`, `tool("nvcc", "12.6")`."""
     from_conda = name in _FROM_CONDA and version != "4.7.5"
-    return find(name, version) or missing(f"{name} {version or ''}".strip(), _CONDA if from_conda else _DEBIAN)
+    return find(name, version) or missing(
+        f"{name} {version or ''}".strip(), _CONDA if from_conda else _DEBIAN
+    )
 
 
 def googletest():

@@ -1,0 +1,90 @@
+"""Calls a running server's API, for the commands that need one."""
+
+import functools
+import http.client
+import json
+import os
+import urllib.error
+import urllib.request
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import click
+
+from cacheserver.errors import SetupError
+from cacheserver.settings.values import http_url
+
+_TIMEOUT = 600  # A purge answers when it has gone through the index.
+
+
+@dataclass(frozen=True)
+class Api:
+    url: str
+    token: str = field(repr=False)
+
+    def call(self, method: str, path: str, body: object = None) -> Any:
+        data = None if body is None else json.dumps(body).encode()
+        request = urllib.request.Request(
+            self.url + path, data, {"Content-Type": "application/json"}, method=method
+        )
+        if self.token:
+            request.add_unredirected_header("Authorization", f"Bearer {self.token}")
+        local = request.host.startswith(("127.", "localhost", "[::1]"))
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({} if local else None))
+        try:
+            with opener.open(request, timeout=_TIMEOUT) as reply:
+                return json.load(reply)
+        except urllib.error.HTTPError as error:
+            text = error.read(2000).decode(errors="replace").strip()
+            hint = " (set CACHESERVER_TOKEN, or give --token-file)" if error.code == 401 else ""
+            raise SetupError(f"{self.url} answered {error.code}: {text}{hint}") from None
+        except (OSError, http.client.HTTPException) as error:
+            raise SetupError(
+                f"cannot reach {self.url}: {getattr(error, 'reason', error)} (see --server)"
+            ) from None
+        except ValueError:
+            raise SetupError(f"{self.url} did not answer as a cacheserver does (see --server)") from None
+
+
+def api_options(function: Callable[..., None]) -> Callable[..., None]:
+    """The command gets `api`."""
+
+    @click.option(
+        "--server",
+        envvar=["CACHESERVER_SERVER", "CACHECLIENT_SERVER"],
+        default="http://127.0.0.1:8080",
+        show_default=True,
+        metavar="URL",
+        help="A replica's URL; also CACHESERVER_SERVER.",
+    )
+    @click.option(
+        "--token-file",
+        type=click.Path(path_type=Path),
+        envvar="CACHESERVER_TOKEN_FILE",
+        metavar="FILE",
+        help="A file that holds the token; or set CACHESERVER_TOKEN.",
+    )
+    @functools.wraps(function)
+    def run(server: str, token_file: Path | None, **values: Any) -> None:
+        try:
+            url = http_url(server)
+        except ValueError as error:
+            raise SetupError(f"--server: {error}") from None
+        function(api=Api(url, _read_token(token_file)), **values)
+
+    return run
+
+
+def _read_token(path: Path | None) -> str:
+    token = os.environ.get("CACHESERVER_TOKEN") or os.environ.get("CACHECLIENT_TOKEN", "")
+    if path:
+        try:
+            data = path.read_bytes()
+        except OSError as error:
+            raise SetupError(f"--token-file: cannot read {path}: {error.strerror}") from None
+        token = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
+    if not (token := token.strip()).isascii() or not token.isprintable():
+        raise SetupError("the token is not one line of plain text")
+    return token

@@ -1,0 +1,38 @@
+"""`cacheserver serve`."""
+
+import logging
+import os
+import socket
+
+import click
+
+from cacheserver import logs
+from cacheserver.cli.options import settings_options
+from cacheserver.settings import sources
+from cacheserver.settings.server import Settings
+from cacheserver.status.paste import paste_lines
+
+
+@click.command("serve")
+@settings_options()
+def command(settings: Settings) -> None:
+    """Run the server.
+
+    Each setting is also a variable (CACHESERVER_DISK_SIZE) and a TOML key (disk_size), in that order
+    of precedence.
+    """
+    from cacheserver.service import serve
+
+    def announce(url: str) -> None:
+        if settings.log_format == "text":
+            url = url.replace("//0.0.0.0:", f"//{socket.gethostname()}:").replace(
+                "[::]", socket.gethostname()
+            )
+            click.echo(
+                f"\n{paste_lines(url, tokens=bool(settings.auth_key_file))}\n\n# Status page: {url}/\n"
+            )
+
+    logs.configure(settings.log_format, settings.log_level)
+    if hints := list(sources.misspelt_variables(os.environ)):
+        logging.getLogger(__name__).warning("%s", " ".join(hints))
+    serve(settings, announce)

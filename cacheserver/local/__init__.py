@@ -1,0 +1,1 @@
+"""What one replica keeps: the memory tier, blob files and the index."""

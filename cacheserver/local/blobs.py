@@ -1,0 +1,100 @@
+"""Blob files: `blobs/<first hex digit>/<digest>`.
+
+A file counts once the index names it, so a small one is written in place, with no rename.
+"""
+
+import asyncio
+import contextlib
+import os
+import uuid
+from pathlib import Path
+
+from cacheserver.limits import SMALL_ENTRY_SIZE
+from cacheserver.local.directory import DataDirectory, size_on_disk
+
+_BINARY = getattr(os, "O_BINARY", 0)
+_READ = os.O_RDONLY | _BINARY
+_WRITE = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | _BINARY
+
+
+class BlobFiles:
+    def __init__(self, directory: DataDirectory) -> None:
+        self._root = str(directory.blobs)
+        self._incoming = directory.incoming
+        self.folders = [directory.blobs / f"{digit:x}" for digit in range(16)]
+        self._block_size = 4096
+        self._can_probe = hasattr(os, "RWF_NOWAIT")
+
+    def create(self) -> None:
+        for folder in self.folders:
+            folder.mkdir(parents=True, exist_ok=True)
+        if hasattr(os, "statvfs"):
+            # A network file system reports its transfer size, which is not what a file takes.
+            self._block_size = min(max(os.statvfs(self._root).f_frsize, 512), 16384)
+
+    def room(self, size: int) -> int:
+        """What a blob takes on disk."""
+        return -(-size // self._block_size) * self._block_size or self._block_size
+
+    def folder_size(self) -> int:
+        return sum(map(size_on_disk, (Path(self._root), self._incoming, *self.folders)))
+
+    def path(self, digest: bytes) -> str:
+        name = digest.hex()
+        return f"{self._root}/{name[0]}/{name}"
+
+    def incoming_path(self) -> Path:
+        return self._incoming / uuid.uuid4().hex
+
+    def read_cached(self, digest: bytes, size: int) -> bytes | None:
+        """The blob if the kernel has it in memory, else None: the caller then reads it in a thread."""
+        if not self._can_probe:
+            return None
+        file = os.open(self.path(digest), _READ)
+        try:
+            blob = bytearray(size)
+            return bytes(blob) if os.preadv(file, [blob], 0, os.RWF_NOWAIT) == size else None
+        except BlockingIOError:
+            return None
+        except OSError:  # tmpfs and overlayfs refuse the flag.
+            return os.read(file, size)
+        finally:
+            os.close(file)
+
+    def read(self, digest: bytes, size: int) -> bytes:
+        with open(self.path(digest), "rb") as file:
+            return file.read(size)
+
+    def holds(self, digest: bytes, blob: bytes) -> bool:
+        try:
+            return self.read(digest, len(blob) + 1) == blob
+        except OSError:
+            return False
+
+    def write(self, digest: bytes, blob: bytes) -> None:
+        path = self.path(digest)
+        try:
+            file = os.open(path, _WRITE, 0o644)
+        except FileNotFoundError:
+            self.create()
+            file = os.open(path, _WRITE, 0o644)
+        try:
+            written = os.write(file, blob)
+            while written < len(blob):
+                written += os.write(file, blob[written:])
+        finally:
+            os.close(file)
+
+    def adopt(self, digest: bytes, source: Path) -> None:
+        self.create()
+        os.replace(source, self.path(digest))
+
+    def remove(self, digest: bytes, size: int) -> asyncio.Future[None] | None:
+        """The name is free at once. Freeing many blocks is slow, so that is left to the future returned."""
+        with contextlib.suppress(FileNotFoundError):
+            if size <= 4 * SMALL_ENTRY_SIZE:
+                os.unlink(self.path(digest))
+            else:
+                os.replace(self.path(digest), doomed := self.incoming_path())
+                return asyncio.get_running_loop().run_in_executor(None, doomed.unlink)
+        return None

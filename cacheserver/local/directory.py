@@ -1,0 +1,81 @@
+"""The data directory: its layout, its format version and its one owner."""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+import filelock
+
+from cacheserver.errors import SetupError
+
+FORMAT = 1
+
+
+class DataDirectory:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.format = root / "FORMAT"
+        self.index = root / "index.sqlite"
+        self.damaged_index = root / "index.sqlite.damaged"
+        self.blobs = root / "blobs"
+        self.incoming = root / "incoming"
+        self.eviction = root / "eviction.state"
+        self.trace = root / "trace"
+        self.history = root / "history"
+
+    def check_format(self) -> bool:
+        """Whether the directory has been used. Raises SetupError unless this version can use it."""
+        try:
+            text = self.format.read_text(errors="replace").strip()
+        except FileNotFoundError:
+            return False
+        if text and text != str(FORMAT):
+            raise newer_format(self.format, text[:40])
+        return bool(text)
+
+    @contextlib.contextmanager
+    def own(self) -> Iterator[None]:
+        """Holds the lock. The system releases it however the process ends."""
+        lock = filelock.FileLock(self.root / "lock", blocking=False)
+        try:
+            self.root.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+            if not self.check_format():
+                self._refuse_foreign_files()
+                self.format.write_text(f"{FORMAT}\n")
+            shutil.rmtree(self.incoming, ignore_errors=True)
+            self.incoming.mkdir(exist_ok=True)
+        except filelock.Timeout:
+            raise SetupError(
+                f"another cacheserver is using {self.root}: give each its own --data-dir"
+            ) from None
+        except OSError as error:
+            raise SetupError(f"--data-dir: cannot write to {self.root}: {error.strerror}") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def _refuse_foreign_files(self) -> None:
+        if self.index.exists():
+            return
+        for path in (self.blobs, self.incoming, self.trace, self.history):
+            if path.exists():
+                raise SetupError(f"--data-dir: {path} is not cacheserver's, and would be overwritten")
+
+
+def newer_format(path: Path, found: object) -> SetupError:
+    return SetupError(
+        f"{path} has format {found}, and this version reads format {FORMAT}: "
+        "run a newer cacheserver, or give another --data-dir"
+    )
+
+
+def size_on_disk(path: Path | str) -> int:
+    try:
+        status = os.stat(path)
+    except FileNotFoundError:
+        return 0
+    return max(status.st_size, getattr(status, "st_blocks", 0) * 512)

@@ -1,0 +1,224 @@
+"""Which blobs are on disk: the size limit, room for uploads, and eviction."""
+
+import asyncio
+import contextlib
+import errno
+import shutil
+import sqlite3
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from cacheserver.errors import DiskFullError, UnavailableError
+from cacheserver.eviction.evictor import Evictor
+from cacheserver.limits import WAIT_SECONDS
+from cacheserver.local import budget
+from cacheserver.local.blobs import BlobFiles
+from cacheserver.local.database import Database
+from cacheserver.local.directory import DataDirectory, size_on_disk
+from cacheserver.local.ghosts import Ghosts
+from cacheserver.local.index import Index
+from cacheserver.local.residents import Residents
+from cacheserver.metrics import Metrics
+from cacheserver.records import Content
+from cacheserver.settings.server import Settings
+from cacheserver.units import format_size
+
+_VICTIMS_PER_STEP = 16
+
+
+def is_full(error: BaseException) -> bool:
+    if isinstance(error, sqlite3.Error):
+        return getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+class Disk:
+    def __init__(
+        self,
+        directory: DataDirectory,
+        database: Database,
+        settings: Settings,
+        metrics: Metrics,
+        clock: Callable[[], float],
+    ) -> None:
+        self._directory = directory
+        self._database = database
+        self._index = Index(database.connection)
+        self._metrics = metrics
+        self._clock = clock
+        self._size = self._limit = settings.disk_size
+        self._short_limit = settings.disk_size * settings.short_lived_share
+        self._backed = settings.s3_url is not None
+        self.files = BlobFiles(directory)
+        self.files.create()
+        self.ghosts = Ghosts()
+        evictor = Evictor(
+            settings.eviction, self._size, backed=self._backed, short_share=settings.short_lived_share
+        )
+        self.residents = Residents(evictor, self._index, directory.eviction)
+        self._reserve = budget.reserve(settings)
+        self._incoming = [0, 0]  # Short-lived and long-lived.
+        self._after_commit: list[Callable[[], object]] = []
+        self._after_rollback: list[Callable[[], object]] = []
+        self._freeing: set[asyncio.Future[None]] = set()
+        self._others = 0
+        self.measure()
+
+    @property
+    def used(self) -> int:
+        """What is on disk or on its way, without the room that is only kept free."""
+        blobs, room, _, _ = self._index.totals()
+        return (
+            room
+            + blobs * budget.STATE_BYTES_PER_BLOB
+            + self._database.size
+            + self._others
+            + sum(self._incoming)
+        )
+
+    def measure(self) -> None:
+        self._others = self.files.folder_size() + size_on_disk(self._directory.damaged_index)
+        if self._limit < self._size:
+            self._limit = min(self._size, max(self._limit, self._fitting_limit()))
+
+    async def claim(self, room: int, long_lived: bool) -> None:
+        """Makes room, and holds it until `release`."""
+        if not long_lived and self._incoming[0] + room > self._short_limit:
+            raise UnavailableError(
+                f"uploads from short-lived refs may hold {format_size(self._short_limit)} of the disk",
+                "share",
+            )
+        self._incoming[long_lived] += room
+        try:
+            while self._excess() > 0:
+                if not self.residents.loaded.is_set():
+                    await self._wait_for_policy()
+                await self._database.turn()
+                if (excess := self._excess()) > 0 and self._evict(excess, long_lived) == _VICTIMS_PER_STEP:
+                    await asyncio.sleep(0)
+            if self._freeing:
+                await asyncio.wait(self._freeing)
+        except BaseException:
+            self.release(room, long_lived)
+            raise
+
+    def release(self, room: int, long_lived: bool) -> None:
+        self._incoming[long_lived] -= room
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[None]:
+        """Turns the file system's ways of saying that it is full into one error."""
+        try:
+            yield
+        except (OSError, sqlite3.Error) as error:
+            if not is_full(error):
+                raise
+            # If the cache is what filled it, the disk size was set too high, and evicting helps.
+            if 2 * self.used > shutil.disk_usage(self._directory.root).total:
+                self._limit = min(self._limit, self._fitting_limit())
+            raise DiskFullError(
+                f"the file system under the data directory is full or failing ({error}); reads go on, and "
+                "stores resume when there is room. Free some, or lower --disk-size"
+            ) from error
+
+    @contextlib.contextmanager
+    def change(self) -> Iterator[None]:
+        """A transaction in which `keep` and `drop` may be called. Await `Database.turn` first."""
+        self._after_commit, self._after_rollback = [], []
+        try:
+            with self.writing(), self._database.transaction():
+                yield
+        except BaseException:
+            for undo in self._after_rollback:
+                undo()
+            raise
+        for effect in self._after_commit:
+            effect()
+
+    def keep(self, content: Content, blob: bytes | Path, compile_ms: int, traits: int) -> bool:
+        """Puts a blob on disk, in room that has been claimed. Says whether it is new."""
+        digest, now = content.digest, self._clock()
+        slot = self._index.slot_of(digest)
+        if slot is None:
+            self._after_rollback.append(lambda: self.files.remove(digest, content.blob_size))
+        if isinstance(blob, Path):
+            self.files.adopt(digest, blob)
+        elif slot is None or not self.files.holds(digest, blob):  # The copy there may be damaged.
+            self.files.write(digest, blob)
+        if slot is not None:
+            self.residents.hit(slot, traits, now)
+            return False
+        new_slot, room = self.residents.free_slot(), self.files.room(content.blob_size)
+        self._index.add_blob(new_slot, digest, room, compile_ms, traits, now)
+        self._after_commit.append(lambda: self.residents.add(new_slot, room, compile_ms, traits, now))
+        return True
+
+    def drop(self, digest: bytes) -> None:
+        """Removes a blob, with the records that have no other copy of it."""
+        self._index.remove_unpublished(digest)
+        if (slot := self._index.slot_of(digest)) is not None:
+            room = self._index.blob(slot)[1]
+            self._index.remove_blob(slot)
+            self._after_commit.append(lambda: self.residents.remove(slot))
+            self._after_commit.append(lambda: self._remove_file(digest, room))
+
+    def __contains__(self, slot: object) -> bool:
+        """Whether a blob is pinned: acknowledged, and not yet in the bucket."""
+        return self._backed and isinstance(slot, int) and self._index.is_needed(self._index.blob(slot)[-1])
+
+    def _excess(self) -> int:
+        return self.used + self._reserve - self._limit
+
+    def _evict(self, excess: int, long_lived: bool) -> int:
+        now, victims = self._clock(), list[tuple[int, int, int, int, int, bytes]]()
+        totals = self._index.totals()
+        # When nearly all is pinned, as on first being given a bucket, the search would be long and vain.
+        searching = not self._backed or totals.backlog < 0.95 * totals.blob_room
+        wanted = excess + budget.eviction_slack(self._size)
+        while searching and wanted > 0 and len(victims) < _VICTIMS_PER_STEP:
+            if not (victim := self.residents.evict(now, self, 0 if long_lived else self._incoming[0])):
+                break
+            victims.append(self._index.blob(victim[0]))
+            wanted -= victims[-1][1]
+            self._metrics.eviction_age.observe(victim[1])
+        if not victims:
+            raise UnavailableError(
+                "no room within --disk-size: the index, uploads in flight and what waits for S3 take it all",
+                "no_room",
+            )
+        try:
+            if self._limit < self._size:  # On a full file system the transaction itself needs the room.
+                for victim_row in victims:
+                    self._remove_file(victim_row[-1], 0)
+            with self.change():
+                for slot, *_, digest in victims:
+                    for scope_id, key in self._index.remove_unpublished(digest):
+                        self.ghosts.add(scope_id, key)
+                    self._index.remove_blob(slot)
+        except BaseException:
+            for victim_row in victims:
+                self.residents.add(*victim_row[:5])
+            raise
+        for _, room, _, _, _, digest in victims:
+            self._remove_file(digest, room)
+            self._metrics.evicted_bytes.inc(room)
+        self._metrics.evictions.inc(len(victims))
+        return len(victims)
+
+    def _remove_file(self, digest: bytes, room: int) -> None:
+        if removal := self.files.remove(digest, room):
+            self._freeing.add(removal)
+            removal.add_done_callback(self._freeing.discard)
+
+    async def _wait_for_policy(self) -> None:
+        try:
+            async with asyncio.timeout(WAIT_SECONDS):
+                await self.residents.loaded.wait()
+        except TimeoutError:
+            raise UnavailableError(
+                "the disk is full, and the eviction policy is still loading", "no_room"
+            ) from None
+
+    def _fitting_limit(self) -> int:
+        usage = shutil.disk_usage(self._directory.root)
+        return self.used + usage.free - usage.total // 20

@@ -1,0 +1,204 @@
+"""The questions and changes that the index knows. Changes run inside the caller's transaction."""
+
+import sqlite3
+from collections.abc import Iterable, Iterator
+from enum import IntEnum
+from typing import Any, NamedTuple
+
+from cacheserver.protocol.scopes import Scope
+from cacheserver.records import Content, Purge, Record
+
+Row = tuple[Any, ...]
+RowKey = tuple[bytes, str, int, int]
+
+
+class PackState(IntEnum):
+    """The values are stored."""
+
+    UNREAD = 0
+    LIVE = 1
+    UNREADABLE = 2
+
+
+class Pack(NamedTuple):
+    id: int
+    name: str
+    size: int
+    modified: float
+    state: int
+
+
+class Found(NamedTuple):
+    record: Record
+    slot: int | None  # None if the blob is not on this disk.
+    published_at: float | None
+
+
+class Totals(NamedTuple):
+    blobs: int
+    blob_room: int
+    backlog: int
+    short_lived_backlog: int
+
+
+def to_row(record: Record) -> Row:
+    scope, key, version, content, compile_ms, writer, long_lived, pack, offset, own = record
+    return scope, key, version, pack, *content, compile_ms, writer, long_lived, offset, own
+
+
+def from_row(row: Row) -> Record:
+    return Record(row[0], row[1], row[2], Content(*row[4:11]), row[11], row[12], row[13], row[3], *row[14:16])
+
+
+def first_row(scope_id: bytes) -> RowKey:
+    return scope_id, "", 0, 0
+
+
+def row_key(record: Record) -> RowKey:
+    return record.scope_id, record.key, record.version, record.pack
+
+
+class Index:
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._execute = connection.execute
+        self._execute_many = connection.executemany
+
+    def totals(self) -> Totals:
+        return Totals(*self._execute("SELECT * FROM totals").fetchone())
+
+    # Records
+
+    def candidates(self, scope_id: bytes, key: str) -> Iterator[Row]:
+        """A key's rows in live packs or in none, newest first, each followed by its slot and pack time."""
+        return self._execute(
+            "SELECT records.*, blobs.slot, packs.modified FROM records"
+            " LEFT JOIN blobs USING (digest) LEFT JOIN packs ON packs.id = pack"
+            " WHERE scope = ? AND key = ? AND (pack = 0 OR state = 1) ORDER BY version DESC",
+            (scope_id, key),
+        )
+
+    def records_of(self, scope_id: bytes, key: str) -> list[Record]:
+        return list(
+            map(from_row, self._execute("SELECT * FROM records WHERE scope = ? AND key = ?", (scope_id, key)))
+        )
+
+    def rows_after(self, after: RowKey, count: int) -> list[Row]:
+        """The next rows of one scope, each followed by its slot and its pack's state."""
+        return self._execute(
+            "SELECT records.*, blobs.slot, packs.state FROM records"
+            " LEFT JOIN blobs USING (digest) LEFT JOIN packs ON packs.id = pack"
+            " WHERE scope = ? AND (key, version, pack) > (?, ?, ?) ORDER BY key, version, pack LIMIT ?",
+            (*after, count),
+        ).fetchall()
+
+    def unpublished(self, from_digest: bytes, count: int) -> list[Record]:
+        """In the order of their digests."""
+        rows = self._execute(
+            "SELECT * FROM records INDEXED BY unpublished WHERE pack = 0 AND digest >= ? LIMIT ?",
+            (from_digest, count),
+        )
+        return list(map(from_row, rows))
+
+    def unpublished_with(self, digest: bytes, count: int) -> list[Record]:
+        rows = self._execute("SELECT * FROM records WHERE pack = 0 AND digest = ? LIMIT ?", (digest, count))
+        return list(map(from_row, rows))
+
+    def is_needed(self, digest: bytes) -> bool:
+        """Whether a record has no other copy of this blob."""
+        return bool(
+            self._execute("SELECT 1 FROM records WHERE digest = ? AND pack = 0", (digest,)).fetchone()
+        )
+
+    def add_rows(self, rows: Iterable[Row]) -> None:
+        self._execute_many("INSERT OR IGNORE INTO records VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)", rows)
+
+    def remove_rows(self, keys: Iterable[RowKey]) -> None:
+        self._execute_many(
+            "DELETE FROM records WHERE scope = ? AND key = ? AND version = ? AND pack = ?", keys
+        )
+
+    def remove_unpublished(self, digest: bytes) -> list[tuple[bytes, str]]:
+        return self._execute(
+            "DELETE FROM records WHERE digest = ? AND pack = 0 RETURNING scope, key", (digest,)
+        ).fetchall()
+
+    # Scopes
+
+    def add_scope(self, scope_id: bytes, scope: Scope) -> None:
+        self._execute("INSERT OR IGNORE INTO scopes VALUES (?, ?, ?, ?)", (scope_id, *scope))
+
+    def scope(self, scope_id: bytes) -> Scope:
+        return Scope(
+            *self._execute("SELECT project, cuda, ref FROM scopes WHERE id = ?", (scope_id,)).fetchone()
+        )
+
+    def scopes_after(self, after: bytes, count: int) -> list[tuple[bytes, Scope]]:
+        rows = self._execute("SELECT * FROM scopes WHERE id > ? ORDER BY id LIMIT ?", (after, count))
+        return [(scope_id, Scope(*names)) for scope_id, *names in rows]
+
+    def is_empty(self, scope_id: bytes) -> bool:
+        return not self._execute("SELECT 1 FROM records WHERE scope = ?", (scope_id,)).fetchone()
+
+    def remove_scope(self, scope_id: bytes) -> None:
+        self._execute("DELETE FROM scopes WHERE id = ?", (scope_id,))
+
+    # Blobs
+
+    def slot_of(self, digest: bytes) -> int | None:
+        row = self._execute("SELECT slot FROM blobs WHERE digest = ?", (digest,)).fetchone()
+        return row[0] if row else None
+
+    def blob(self, slot: int) -> Row:
+        """Slot, room, compile time, traits, time stored and digest."""
+        row: Row = self._execute(
+            "SELECT slot, room, compile_ms, traits, stored_at, digest FROM blobs WHERE slot = ?", (slot,)
+        ).fetchone()
+        return row
+
+    def blobs_between(self, first: int, last: int) -> list[tuple[int, int, int, int, int]]:
+        return self._execute(
+            "SELECT slot, room, compile_ms, traits, stored_at FROM blobs WHERE slot BETWEEN ? AND ?",
+            (first, last),
+        ).fetchall()
+
+    def last_slot(self) -> int:
+        return int(self._execute("SELECT coalesce(max(slot), 0) FROM blobs").fetchone()[0])
+
+    def add_blob(self, slot: int, digest: bytes, room: int, compile_ms: int, traits: int, now: float) -> None:
+        self._execute(
+            "INSERT INTO blobs VALUES (?,?,?,?,?,?)", (slot, digest, room, compile_ms, traits, int(now))
+        )
+
+    def remove_blob(self, slot: int) -> None:
+        self._execute("DELETE FROM blobs WHERE slot = ?", (slot,))
+
+    # Packs and purges
+
+    def pack(self, pack_id: int) -> Pack | None:
+        row = self._execute("SELECT * FROM packs WHERE id = ?", (pack_id,)).fetchone()
+        return Pack(*row) if row else None
+
+    def packs_after(self, after: int, count: int) -> list[Pack]:
+        return [
+            Pack(*row) for row in self._execute("SELECT * FROM packs WHERE id > ? LIMIT ?", (after, count))
+        ]
+
+    def add_pack(self, pack: Pack) -> None:
+        self._execute("INSERT OR IGNORE INTO packs VALUES (?, ?, ?, ?, ?)", pack)
+
+    def set_pack_state(self, pack_ids: Iterable[int], state: PackState | None) -> None:
+        if state is None:
+            self._execute_many("DELETE FROM packs WHERE id = ?", ((each,) for each in pack_ids))
+        else:
+            self._execute_many(
+                "UPDATE packs SET state = ? WHERE id = ?", ((state, each) for each in pack_ids)
+            )
+
+    def has_purge(self, name: str) -> bool:
+        return bool(self._execute("SELECT 1 FROM purges WHERE name = ?", (name,)).fetchone())
+
+    def purges(self) -> list[Purge]:
+        return [Purge(*fields) for _, *fields in self._execute("SELECT * FROM purges")]
+
+    def add_purge(self, name: str, purge: Purge) -> None:
+        self._execute("INSERT OR IGNORE INTO purges VALUES (?, ?, ?, ?, ?, ?, ?)", (name, *purge))

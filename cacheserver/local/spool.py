@@ -1,0 +1,78 @@
+"""A file on its way in, whose room on disk is claimed as it grows."""
+
+import asyncio
+from pathlib import Path
+from typing import Self
+
+import aiofiles
+
+from cacheserver.entries import split
+from cacheserver.errors import UnavailableError
+from cacheserver.local.disk import Disk
+from cacheserver.protocol.keys import Form
+from cacheserver.records import Content
+
+
+class Spool:
+    """Room is claimed for bytes that have come, so that a declared size alone evicts nothing."""
+
+    def __init__(self, disk: Disk, long_lived: bool) -> None:
+        self._disk = disk
+        self._long_lived = long_lived
+        self._claimed = 0
+        self.path = disk.files.incoming_path()
+        self.size = 0
+
+    async def __aenter__(self) -> Self:
+        with self._disk.writing():
+            self._file = await aiofiles.open(self.path, "w+b", buffering=0)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        try:
+            await self._file.close()
+            await asyncio.to_thread(self.path.unlink, missing_ok=True)
+        finally:
+            self.release()
+
+    async def write(self, data: bytes) -> None:
+        await self._claim(self._disk.files.room(self.size + len(data)) - self._claimed)
+        self.size += len(data)
+        with self._disk.writing():
+            while data:
+                data = data[await self._file.write(data) :]
+
+    def release(self) -> None:
+        """Call it as soon as the file has become a blob, so that its room is not counted twice."""
+        self._disk.release(self._claimed, self._long_lived)
+        self._claimed = 0
+
+    async def make_blob(self, key: str, form: Form) -> Content:
+        """Checks the entry in the file, and leaves its blob there."""
+        with self._disk.writing(), self.path.open("r+b") as file:
+            planned = await asyncio.to_thread(split.plan, key, form, split.file_reader(file), self.size)
+            if planned.compress and (content := await self._compress(planned)):
+                return content
+            return await asyncio.to_thread(split.split_in_place, planned, file)
+
+    async def _compress(self, planned: split.Plan) -> Content | None:
+        try:
+            await self._claim(self._claimed)
+        except UnavailableError:
+            return None  # No room for both forms at once.
+        return await asyncio.to_thread(_compress_file, planned, self.path, self._disk.files.incoming_path())
+
+    async def _claim(self, room: int) -> None:
+        await self._disk.claim(room, self._long_lived)
+        self._claimed += room
+
+
+def _compress_file(planned: split.Plan, path: Path, scratch: Path) -> Content | None:
+    try:
+        with path.open("rb") as plain, scratch.open("w+b") as target:
+            content = split.split_compressed(planned, split.file_reader(plain), target)
+        if content:
+            scratch.replace(path)
+        return content
+    finally:
+        scratch.unlink(missing_ok=True)

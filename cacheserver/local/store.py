@@ -1,0 +1,155 @@
+"""This replica's records: finding the one that counts, and writing new ones."""
+
+import contextlib
+from collections.abc import AsyncIterator, Callable, Iterable
+from typing import NamedTuple
+
+from cacheserver.errors import UnavailableError
+from cacheserver.local.database import Database
+from cacheserver.local.directory import DataDirectory
+from cacheserver.local.disk import Disk
+from cacheserver.local.index import Found, Index, from_row, row_key, to_row
+from cacheserver.local.spool import Spool
+from cacheserver.metrics import Metrics
+from cacheserver.protocol.scopes import Scope
+from cacheserver.records import MICROSECONDS, UNPUBLISHED, Content, Purge, Purges, Record
+from cacheserver.settings.server import Settings
+from cacheserver.traffic import Kind
+from cacheserver.units import format_size
+
+
+class Written(NamedTuple):
+    is_new: bool  # The blob was not on disk.
+    replaced: bool  # The scope had the key.
+
+
+class LocalStore:
+    def __init__(self, settings: Settings, metrics: Metrics, clock: Callable[[], float]) -> None:
+        self.directory = DataDirectory(settings.data_dir)
+        self.database = Database(self.directory, settings.disk_size)
+        self.index = Index(self.database.connection)
+        self.disk = Disk(self.directory, self.database, settings, metrics, clock)
+        self.backed = settings.s3_url is not None
+        self.purges = Purges(self.index.purges())
+        # Until the bucket's purges have been read, a record from elsewhere may be one that they hide.
+        self.knows_purges = not self.backed
+        self.needs_sweep = self.backed  # A kill may have cut one short.
+        self._backlog_limit = settings.backlog_limit
+        self._short_lived_share = settings.short_lived_share
+
+    def find(self, scope_id: bytes, scope: Scope, key: str) -> Found | None:
+        """The record that counts, unless it is a tombstone."""
+        best = None
+        for row in self.index.candidates(scope_id, key):
+            if best and row[2] < best.record.version:
+                break
+            record = from_row(row)
+            if record.version > self.purges.horizon(scope, key, record.writer):
+                found = Found(record, row[16], row[17])
+                best = found if not best or _preference(found) > _preference(best) else best
+        if best and best.record.content.digest and (self.knows_purges or best.record.own):
+            return best
+        return None
+
+    def check_backlog(self, size: int, long_lived: bool, share: float = 1) -> None:
+        """An entry larger than the whole limit is still taken when nothing waits."""
+        if not self.backed:
+            return
+        totals, limit = self.index.totals(), self._backlog_limit * share
+        waiting = totals.backlog
+        if not long_lived and totals.backlog + size <= limit:
+            waiting, limit = totals.short_lived_backlog, limit * self._short_lived_share
+        if waiting and waiting + size > limit:
+            raise UnavailableError(
+                f"{format_size(waiting)} wait for upload to S3, and the limit is {format_size(limit)}: "
+                "stores are refused until the backlog shrinks",
+                "backlog_full",
+            )
+
+    async def write(self, scope: Scope, draft: Record, blob: bytes | Spool | None, traits: int) -> Written:
+        """Commits a record, or a tombstone if there is no blob.
+
+        The draft's version is the time, and is raised past what the record replaces.
+        """
+        async with self._room_for(blob, draft.long_lived):
+            self.check_backlog(draft.content.blob_size, draft.long_lived)
+            replaced = self.index.records_of(draft.scope_id, draft.key)
+            floor = max(
+                [self.purges.horizon(scope, draft.key, draft.writer), *(old.version for old in replaced)]
+            )
+            record = draft if draft.version > floor else draft._replace(version=floor + 1)
+            with self.disk.change():
+                is_new = blob is not None and self._keep(record, blob, traits)
+                if blob is not None or self.backed:
+                    self.index.add_scope(record.scope_id, scope)
+                    self.index.add_rows([to_row(record)])
+                if replaced:
+                    self.forget(old for old in replaced if old.pack == UNPUBLISHED or not self.backed)
+                    self._drop_superseded(replaced, record.content)
+        return Written(is_new, any(old.content.digest for old in replaced))
+
+    async def admit(self, record: Record, blob: bytes | Spool, traits: int) -> None:
+        """Keeps a blob that came from the bucket."""
+        async with self._room_for(blob, record.long_lived):
+            with self.disk.change():
+                self._keep(record, blob, traits)
+
+    async def republish(self, record: Record) -> bool:
+        """Puts a published record in the backlog again, with its version, if its blob is on disk."""
+        await self.database.turn()
+        self.check_backlog(record.content.blob_size, record.long_lived, share=0.5)
+        still_there = row_key(record) in map(row_key, self.index.records_of(record.scope_id, record.key))
+        if not still_there or self.index.slot_of(record.content.digest) is None:
+            return False
+        with self.disk.change():
+            self.index.add_rows([to_row(record._replace(pack=UNPUBLISHED, offset=0))])
+        return True
+
+    def forget(self, records: Iterable[Record]) -> None:
+        """Removes rows, inside a change. Without a bucket, a blob goes with the last row that names it."""
+        for record in list(records):
+            self.index.remove_rows([row_key(record)])
+            if not self.backed and not self.index.is_needed(record.content.digest):
+                self.disk.drop(record.content.digest)
+
+    async def drop_blob(self, digest: bytes) -> None:
+        await self.database.turn()
+        with self.disk.change():
+            self.disk.drop(digest)
+
+    async def add_purge(self, name: str, purge: Purge) -> None:
+        await self.database.turn()
+        self.purges.add(purge)  # First, so that it holds even when the disk is full.
+        with self.disk.change():
+            self.index.add_purge(name, purge)
+
+    def _keep(self, record: Record, blob: bytes | Spool, traits: int) -> bool:
+        if isinstance(blob, bytes):
+            return self.disk.keep(record.content, blob, record.compile_ms, traits)
+        blob.release()
+        return self.disk.keep(record.content, blob.path, record.compile_ms, traits)
+
+    def _drop_superseded(self, replaced: list[Record], current: Content) -> None:
+        """An old manifest is seldom any other record's blob, and the bucket has it if it is."""
+        for content in {old.content for old in replaced if old.content.kind != Kind.RESULT}:
+            if content.digest != current.digest and not self.index.is_needed(content.digest):
+                self.disk.drop(content.digest)
+
+    @contextlib.asynccontextmanager
+    async def _room_for(self, blob: bytes | Spool | None, long_lived: bool) -> AsyncIterator[None]:
+        room = self.disk.files.room(len(blob)) if isinstance(blob, bytes) else 0
+        await self.disk.claim(room, long_lived)
+        try:
+            await self.database.turn()
+            yield
+        finally:
+            self.disk.release(room, long_lived)
+
+
+def version_at(now: float) -> int:
+    return int(now * MICROSECONDS)
+
+
+def _preference(found: Found) -> tuple[object, ...]:
+    """Of several copies of one record, the one that stays longest."""
+    return found.record.rank, found.published_at or float("inf"), found.record.pack

@@ -1,0 +1,107 @@
+"""Walks over all rows or files, a short step at a time, and removes what no longer counts."""
+
+import asyncio
+import contextlib
+import itertools
+import os
+import re
+import time
+from collections.abc import AsyncIterator, Callable
+from pathlib import Path
+
+from cacheserver.local.index import Index, PackState, Row, first_row, from_row
+from cacheserver.local.store import LocalStore
+from cacheserver.protocol.scopes import Scope
+from cacheserver.records import UNPUBLISHED, Purge, Record
+
+_STEP = 200
+_BLOB_NAME = re.compile(r"[0-9a-f]{64}")
+
+
+async def scopes(index: Index) -> AsyncIterator[tuple[bytes, Scope]]:
+    after = b""
+    while page := index.scopes_after(after, _STEP):
+        for each in page:
+            yield each
+        after = page[-1][0]
+        await asyncio.sleep(0)
+
+
+async def _pages(store: LocalStore, scope_id: bytes) -> AsyncIterator[list[Row]]:
+    """A scope's rows. Each page is fresh, and a change may be made before the next `await`."""
+    after = first_row(scope_id)
+    while True:
+        await store.database.turn()
+        rows = store.index.rows_after(after, store.database.batch_rows)
+        if not rows:
+            return
+        after = rows[-1][:4]
+        yield rows
+        await asyncio.sleep(0)
+
+
+def _remove(store: LocalStore, records: list[Record]) -> None:
+    if records:
+        with store.disk.change():
+            store.forget(records)
+
+
+async def matching(store: LocalStore, purge: Purge) -> AsyncIterator[tuple[Scope, Record]]:
+    """The entries that a purge would hide."""
+    async for scope_id, scope in scopes(store.index):
+        if not purge.spans(scope):
+            continue
+        last_key = None
+        async for rows in _pages(store, scope_id):
+            for key in dict.fromkeys(row[1] for row in rows):
+                found = key != last_key and purge.key in (None, key) and store.find(scope_id, scope, key)
+                if found and purge.matches(scope, key, found.record.writer):
+                    yield scope, found.record
+                last_key = key
+
+
+async def remove_where(store: LocalStore, purge: Purge, doomed: Callable[[Record], bool]) -> None:
+    async for scope_id, scope in scopes(store.index):
+        if purge.spans(scope):
+            async for rows in _pages(store, scope_id):
+                matched = (
+                    each for each in map(from_row, rows) if purge.matches(scope, each.key, each.writer)
+                )
+                _remove(store, list(filter(doomed, matched)))
+
+
+async def sweep_rows(store: LocalStore, *, rest: float) -> None:
+    """Removes rows that are purged or whose pack is gone. Rests `rest` times as long as it works."""
+    async for scope_id, scope in scopes(store.index):
+        async for rows in _pages(store, scope_id):
+            started, doomed = time.perf_counter(), []
+            for row in rows:
+                _, key, version, pack = row[:4]
+                slot, state = row[16:]
+                gone = state in (None, PackState.UNREADABLE) or (not store.backed and slot is None)
+                if pack != UNPUBLISHED and gone:
+                    store.disk.ghosts.add(scope_id, key)
+                    doomed.append(from_row(row))
+                elif version <= store.purges.horizon(scope, key, row[12]):
+                    doomed.append(from_row(row))
+            _remove(store, doomed)
+            await asyncio.sleep(rest * (time.perf_counter() - started))
+        await store.database.turn()
+        if store.index.is_empty(scope_id):
+            with store.disk.change():
+                store.index.remove_scope(scope_id)
+    await store.database.shrink()
+
+
+async def sweep_files(store: LocalStore) -> None:
+    """Removes blob files that the index does not name, as a kill or a lost index leaves them."""
+    for folder in store.disk.files.folders:
+        with os.scandir(folder) as entries:
+            while names := await asyncio.to_thread(
+                lambda: [each.name for each in itertools.islice(entries, _STEP)]
+            ):
+                for name in filter(_BLOB_NAME.fullmatch, names):
+                    if store.index.slot_of(bytes.fromhex(name)) is None:
+                        with contextlib.suppress(OSError):
+                            Path(folder, name).unlink()
+                await asyncio.sleep(0.005)

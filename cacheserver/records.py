@@ -1,0 +1,115 @@
+"""Records, and the rules that decide between them. Pure.
+
+A key may have several records, from several packs. The highest (version, digest, envelope) that no
+purge hides is the one that counts. What a replica serves is therefore a function of the set of packs
+and purges that it has read, whatever their order and however often each came.
+"""
+
+import hashlib
+from collections.abc import Iterable
+from enum import IntEnum
+from typing import NamedTuple
+
+from cacheserver.auth.grants import covers
+from cacheserver.protocol.scopes import Scope
+
+UNPUBLISHED = 0  # The pack of a record that is only on this disk.
+MICROSECONDS = 1_000_000
+
+# A replica publishes only while its clock is this close to S3's, in seconds.
+MAX_SKEW = 120
+
+
+class Encoding(IntEnum):
+    """How a blob holds the runs of its entry. The values are stored."""
+
+    PLAIN = 0
+    ZSTD = 1
+
+
+class Content(NamedTuple):
+    """All that is needed to make an entry of a blob."""
+
+    digest: bytes
+    envelope: bytes
+    encoding: int
+    kind: int
+    size: int
+    blob_size: int
+    checksum: int
+
+
+TOMBSTONE = Content(b"", b"", 0, 0, 0, 0, 0)
+
+
+class Record(NamedTuple):
+    scope_id: bytes
+    key: str
+    version: int  # Microseconds since 1970, or just past what it replaces.
+    content: Content
+    compile_ms: int
+    writer: str
+    long_lived: bool
+    pack: int = UNPUBLISHED
+    offset: int = 0  # Of the blob in the pack.
+    own: bool = False  # Whether this replica took the write.
+
+    @property
+    def rank(self) -> tuple[int, bytes, bytes]:
+        return self.version, self.content.digest, self.content.envelope
+
+
+def scope_id(scope: Scope) -> bytes:
+    return hashlib.sha256("\n".join(scope).encode()).digest()[:16]
+
+
+class Purge(NamedTuple):
+    """Hides the records that it matches, up to version `horizon`. A field that is None matches all."""
+
+    project: str
+    cuda: str | None = None
+    ref: str | None = None
+    key: str | None = None
+    writer: str | None = None
+    horizon: int = 0
+
+    def spans(self, scope: Scope) -> bool:
+        return (
+            scope.project == self.project
+            and self.cuda in (None, scope.cuda)
+            and self.ref in (None, scope.ref)
+        )
+
+    def matches(self, scope: Scope, key: str, writer: str) -> bool:
+        return (
+            self.key in (None, key)
+            and (self.writer is None or covers(self.writer, writer))
+            and self.spans(scope)
+        )
+
+
+class Purges:
+    """Every purge that a replica knows."""
+
+    def __init__(self, purges: Iterable[Purge] = ()) -> None:
+        # Purges of single keys may be many, so a lookup tries only those of its own key.
+        self._rules: dict[tuple[str, str | None], list[Purge]] = {}
+        self._latest = 0
+        for purge in purges:
+            self.add(purge)
+
+    def add(self, purge: Purge) -> None:
+        self._rules.setdefault((purge.project, purge.key), []).append(purge)
+        self._latest = max(self._latest, purge.horizon)
+
+    def horizon(self, scope: Scope, key: str, writer: str) -> int:
+        """The highest version that is hidden."""
+        if not self._rules:
+            return 0
+        rules = (*self._rules.get((scope.project, None), ()), *self._rules.get((scope.project, key), ()))
+        return max((rule.horizon for rule in rules if rule.matches(scope, key, writer)), default=0)
+
+    def next_horizon(self, now: float) -> int:
+        """Past all that has been written: two clocks may be off in opposite ways, and a write that
+        follows an earlier purge has a version just past that purge's horizon."""
+        return max(int((now + 2 * MAX_SKEW) * MICROSECONDS), self._latest + MICROSECONDS)

@@ -1,0 +1,134 @@
+"""Checkpoints: the rows of many packs in a few objects, so that a new replica starts fast.
+
+A pack's rows never change, so a checkpoint needs no snapshot: it lists the packs whose rows it has in
+full. The head is written last, and a checkpoint without one is ignored.
+"""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+
+from cacheserver.local import sweep
+from cacheserver.local.index import PackState, Row, first_row
+from cacheserver.protocol.scopes import Scope
+from cacheserver.remote import codec, names
+from cacheserver.remote.bucket import Bucket
+from cacheserver.remote.objects import ObjectInfo, StoreError, pages
+
+log = logging.getLogger(__name__)
+
+MIN_NEW_PACKS = 100
+MIN_SECONDS_APART = 3600
+_KEPT = 2
+_ABANDONED_SECONDS = 6 * 3600
+_READ_AHEAD = 4
+
+
+class Checkpoints:
+    def __init__(self, bucket: Bucket, ttl: float) -> None:
+        self._bucket = bucket
+        self._objects = bucket.objects
+        self._ttl = ttl
+        self.size = 0
+
+    async def restore(self, wanted: set[int]) -> list[int]:
+        """Takes the rows of the wanted packs from the newest sound checkpoint. Gives those packs' ids."""
+        folders = await self._list()
+        for folder in sorted((each for each in folders if names.HEAD in folders[each]), reverse=True):
+            try:
+                count, packs = codec.decode_head(await self._objects.get(folder + names.HEAD) or b"")
+                covered = wanted.intersection(map(names.pack_id, packs))
+                if len(covered) < count:
+                    return []  # Reading the packs themselves is less work.
+                async for table in self._read_parts(folder, count):
+                    rows = [row for row in table.rows if row[3] in covered]
+                    await self._bucket.add_rows(codec.Table(table.scopes, rows), ordered=True)
+            except codec.FormatError as error:
+                log.warning("checkpoint %s is skipped: %s", folder, error)
+                self._bucket.metrics.error("corrupt_checkpoint")
+                continue
+            await self._bucket.mark(list(covered), PackState.LIVE)
+            log.info("read %d packs from checkpoint %s", len(covered), folder)
+            return list(covered)
+        return []
+
+    async def maintain(self) -> None:
+        """Writes a checkpoint if one is due, and deletes those that are no longer of use."""
+        folders, now = await self._list(), self._bucket.now()
+        times = {folder: max(part.modified for part in parts.values()) for folder, parts in folders.items()}
+        complete = sorted((each for each in folders if names.HEAD in folders[each]), reverse=True)
+        for folder, parts in folders.items():
+            lifetime = (
+                self._ttl if folder in complete[:_KEPT] else 0 if folder in complete else _ABANDONED_SECONDS
+            )
+            if now - times[folder] >= lifetime:
+                for part in sorted(parts, reverse=True):  # The head first.
+                    await self._objects.delete(parts[part].name)
+                    self.size -= parts[part].size
+        # One that is still being written counts too, or every replica would start its own.
+        if now - max(times.values(), default=0) > MIN_SECONDS_APART:
+            since = times[complete[0]] if complete else 0
+            if sum([pack.modified > since async for pack in self._bucket.packs()]) >= MIN_NEW_PACKS:
+                await self.write()
+
+    async def write(self) -> None:
+        folder, index = names.checkpoint_folder(self._bucket.now()), self._bucket.store.index
+        packs = {pack.id: pack.name async for pack in self._bucket.packs() if pack.state == PackState.LIVE}
+        count = 0
+        async for table in self._tables(packs):
+            await self._put(f"{folder}{count}", await asyncio.to_thread(codec.encode_table, table))
+            count += 1
+        # The sweep may have taken rows of a pack that went meanwhile.
+        whole = [
+            name
+            for each, name in packs.items()
+            if (pack := index.pack(each)) and pack.state == PackState.LIVE
+        ]
+        await self._put(folder + names.HEAD, await asyncio.to_thread(codec.seal, [count, whole]))
+        log.info("wrote checkpoint %s, of %d packs", folder, len(whole))
+
+    async def _tables(self, packs: dict[int, str]) -> AsyncIterator[codec.Table]:
+        index, step = self._bucket.store.index, 250
+        scopes: dict[bytes, Scope] = {}
+        rows: list[Row] = []
+        async for scope_id, scope in sweep.scopes(index):
+            after = first_row(scope_id)
+            while page := index.rows_after(after, step):
+                after = page[-1][:4]
+                if wanted := [row for row in page if row[3] in packs]:
+                    scopes[scope_id] = scope
+                    rows += wanted
+                if len(rows) + step > codec.MAX_ROWS:
+                    yield codec.Table(scopes, rows)
+                    scopes, rows = {}, []
+                await asyncio.sleep(0)
+        if rows:
+            yield codec.Table(scopes, rows)
+
+    async def _put(self, name: str, data: bytes) -> None:
+        await self._objects.put(name, [data])
+        self.size += len(data)
+
+    async def _read_parts(self, folder: str, count: int) -> AsyncIterator[codec.Table]:
+        for first in range(0, count, _READ_AHEAD):
+            numbers = range(first, min(first + _READ_AHEAD, count))
+            for data in await asyncio.gather(*(self._get_patiently(f"{folder}{each}") for each in numbers)):
+                yield await asyncio.to_thread(codec.decode_table, data)
+
+    async def _get_patiently(self, name: str) -> bytes:
+        """One failed request must not cost the parts read so far."""
+        for _ in range(5):
+            try:
+                return await self._objects.get(name) or b""
+            except StoreError as error:
+                problem = error
+        raise codec.FormatError(f"a part cannot be read: {problem}")
+
+    async def _list(self) -> dict[str, dict[str, ObjectInfo]]:
+        folders: dict[str, dict[str, ObjectInfo]] = {}
+        async for page in pages(self._objects, names.CHECKPOINTS):
+            for each in page:
+                if parsed := names.parse_checkpoint(each.name):
+                    folders.setdefault(parsed[0], {})[parsed[1]] = each
+        self.size = sum(part.size for parts in folders.values() for part in parts.values())
+        return folders

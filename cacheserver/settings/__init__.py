@@ -1,0 +1,1 @@
+"""Settings: their one declaration, and reading them from flags, variables and TOML."""

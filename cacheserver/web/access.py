@@ -1,0 +1,33 @@
+"""Who may do what: every route asks here."""
+
+from aiohttp import web
+
+from cacheserver.auth.gate import Gate
+from cacheserver.auth.grants import Grant
+from cacheserver.errors import ForbiddenError
+from cacheserver.traffic import View
+from cacheserver.views import Views
+
+
+class Access:
+    def __init__(self, gate: Gate, views: Views) -> None:
+        self.gate = gate
+        self.views = views
+
+    def grant(self, request: web.BaseRequest, project: str | None) -> Grant:
+        """Checks the token, and none of its rights."""
+        return self.gate.check(request.headers.get("Authorization"), project)
+
+    def reader(self, authorization: str | None, project: str) -> Grant:
+        grant = self.gate.check(authorization, project)
+        if not grant.reads(project):
+            raise ForbiddenError(f"this token may not read project {project}")
+        return grant
+
+    def view(self, request: web.BaseRequest, prefix: str) -> tuple[View, Grant]:
+        view = self.views.of_prefix(prefix)
+        return view, self.reader(request.headers.get("Authorization"), view.chain[0].project)
+
+    def admin(self, request: web.BaseRequest) -> None:
+        if not self.grant(request, None).admin:
+            raise ForbiddenError("this needs an admin token: cacheserver token --admin")

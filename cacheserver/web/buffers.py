@@ -1,0 +1,31 @@
+"""The memory that bodies in flight may hold, over all connections."""
+
+import contextlib
+from collections.abc import Iterator
+
+from cacheserver.errors import UnavailableError
+from cacheserver.units import format_size
+
+
+class Buffers:
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._used = 0
+
+    def take(self, size: int, share: float = 1) -> bool:
+        if self._used + size > self._size * share:
+            return False
+        self._used += size
+        return True
+
+    def give_back(self, size: int) -> None:
+        self._used -= size
+
+    @contextlib.contextmanager
+    def holding(self, size: int) -> Iterator[None]:
+        if not self.take(size):
+            raise UnavailableError(f"bodies in flight hold all of their {format_size(self._size)} of memory")
+        try:
+            yield
+        finally:
+            self.give_back(size)

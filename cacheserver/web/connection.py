@@ -1,0 +1,197 @@
+"""A client's connection: the limits on it, and a shortcut for the plainest GETs.
+
+aiohttp costs three times what the rest of a hit does. So a connection starts here, and a request that
+arrives whole, is a GET with no body, and can be answered without waiting is answered on the spot. The
+first request of any other kind hands the connection to aiohttp for good, so two parsers never share it.
+"""
+
+import asyncio
+import re
+import time
+from collections.abc import Callable
+from functools import lru_cache
+from typing import cast
+
+from aiohttp import web
+
+from cacheserver import limits
+from cacheserver.accounting import Visit
+from cacheserver.metrics import Metrics
+from cacheserver.web.buffers import Buffers
+
+# Takes a path, the Authorization header and the visit. Gives the reply's parts, or None to hand over.
+Shortcut = Callable[[str, str | None, Visit], tuple[bytes, ...] | None]
+
+_REQUEST_LINE = re.compile(rb"GET (/[A-Za-z0-9._~/,=%-]{1,2000}) HTTP/1\.1\r\n")
+_HEADERS = re.compile(rb"(?:[A-Za-z0-9-]{1,64}: [ -~]{0,4000}\r\n){1,32}\r\n")
+_NOT_PLAIN = frozenset(("content-length", "transfer-encoding", "expect", "upgrade"))
+_MAX_SHORTCUT_SIZE = 4096
+
+
+@lru_cache(maxsize=512)
+def _plain_headers(block: bytes) -> tuple[str | None] | None:
+    """The Authorization header, or None unless the block is all that there is and asks nothing special."""
+    if not _HEADERS.fullmatch(block):
+        return None
+    lines = [line.split(": ", 1) for line in block.decode().split("\r\n")[:-2]]
+    headers = {name.lower(): value.strip() for name, value in lines}
+    if len(headers) < len(lines) or _NOT_PLAIN & headers.keys() or "host" not in headers:
+        return None
+    if headers.get("connection", "keep-alive").lower() != "keep-alive":
+        return None
+    return None if "zstd" in headers.get("accept-encoding", "").lower() else (headers.get("authorization"),)
+
+
+def _refusal(status: str, text: str) -> bytes:
+    head = f"HTTP/1.1 {status}\r\nConnection: close\r\nRetry-After: 2\r\nContent-Type: text/plain\r\n"
+    return f"{head}Content-Length: {len(text) + 1}\r\n\r\n{text}\n".encode()
+
+
+class Connections:
+    """Makes connections, and closes those that break a limit."""
+
+    def __init__(
+        self, http: web.Server, shortcut: Shortcut | None, buffers: Buffers, limit: int, metrics: Metrics
+    ) -> None:
+        self.http = http
+        self.shortcut = shortcut
+        self.buffers = buffers
+        self.metrics = metrics
+        self.open: set[Connection] = set()
+        self.now = time.monotonic()  # To the second: all that the limits need.
+        self._limit = limit
+        self._idlest: list[Connection] = []
+
+    def __call__(self) -> "Connection":
+        return Connection(self)
+
+    def admit(self, connection: "Connection") -> bool:
+        """At the limit, a connection that has long been idle makes way: both tools reconnect."""
+        while len(self.open) >= self._limit and self._idlest:
+            if (idle := self._idlest.pop()) in self.open and idle.idle_for() > limits.HEADER_SECONDS:
+                self.open.remove(idle)
+                idle.transport.abort()
+        if len(self.open) >= self._limit:
+            self.metrics.error("too_many_connections")
+            text = f"too many connections: the limit is {self._limit} (--max-connections)"
+            connection.refuse("503 Service Unavailable", text)
+            return False
+        self.open.add(connection)
+        return True
+
+    def inspect(self) -> None:
+        self.now = time.monotonic()
+        for connection in list(self.open):
+            connection.inspect()
+        crowded = 2 * len(self.open) > self._limit
+        self._idlest = sorted(self.open, key=Connection.idle_for) if crowded else []
+
+    def close_idle(self) -> None:
+        for connection in list(self.open):
+            if not connection.busy and (not connection.awaited_since or connection.idle_for() > 1):
+                connection.transport.close()
+
+
+class Connection(asyncio.Protocol):
+    def __init__(self, owner: Connections) -> None:
+        self._owner = owner
+        self._http: asyncio.Protocol | None = None
+        self._refused = False
+        self._stalled_since = 0.0
+        self._stalled_size = 0
+        self._active_at = owner.now
+        self.awaited_since = owner.now  # When the request whose headers are awaited began; 0 if none is.
+        self.busy = False
+        self.visit = Visit()
+
+    @staticmethod
+    def of(request: web.BaseRequest) -> "Connection | None":
+        return cast(Connection, request.transport.get_protocol()) if request.transport else None
+
+    def begin(self) -> None:
+        self.busy, self.awaited_since = True, 0
+
+    def end(self) -> None:
+        self.busy, self._active_at = False, self._owner.now
+
+    def idle_for(self) -> float:
+        return 0 if self.busy else self._owner.now - self._active_at
+
+    def inspect(self) -> None:
+        now = self._owner.now
+        if self._stalled_since:
+            allowed = limits.STALL_SECONDS + self._stalled_size / limits.MIN_BYTES_PER_SECOND / 16
+            if now - self._stalled_since > allowed:
+                self._owner.metrics.error("slow_client")
+                self.transport.abort()
+        elif self.awaited_since and now - self.awaited_since > limits.HEADER_SECONDS:
+            self._owner.metrics.error("slow_client")
+            self.refuse(
+                "408 Request Timeout", f"a request's headers must come within {limits.HEADER_SECONDS} s"
+            )
+        elif self.idle_for() > limits.IDLE_SECONDS:
+            self.transport.close()
+
+    def refuse(self, status: str, text: str) -> None:
+        """Closing at once, with a request unread, would reset the connection and lose the answer."""
+        self._refused, self.awaited_since = True, 0
+        if not self.transport.is_closing():
+            self.transport.write(_refusal(status, text))
+            asyncio.get_running_loop().call_later(0.5, self.transport.abort)
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+        self._owner.admit(self)
+
+    def data_received(self, data: bytes) -> None:
+        if self._refused:
+            return
+        if self._http is None:
+            if self._answer(data):
+                return
+            self._http = self._owner.http()
+            self._http.connection_made(self.transport)
+            if self._stalled_since:
+                self._http.pause_writing()
+        if not self.busy and not self.awaited_since:
+            self.awaited_since = self._owner.now
+        self._http.data_received(data)
+
+    def eof_received(self) -> None:
+        if self._http:
+            self._http.eof_received()
+
+    def pause_writing(self) -> None:
+        self._stalled_since, size = self._owner.now, self.transport.get_write_buffer_size()
+        if self._http:
+            self._http.pause_writing()
+        if self._owner.buffers.take(size):
+            self._stalled_size = size
+        else:
+            self._owner.metrics.error("busy")
+            self.transport.abort()
+
+    def resume_writing(self) -> None:
+        self._owner.buffers.give_back(self._stalled_size)
+        self._stalled_since, self._stalled_size = 0, 0
+        if self._http:
+            self._http.resume_writing()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._owner.open.discard(self)
+        self._owner.buffers.give_back(self._stalled_size)
+        self._stalled_size = 0
+        if self._http:
+            self._http.connection_lost(exc)
+
+    def _answer(self, data: bytes) -> bool:
+        shortcut = self._owner.shortcut
+        if not shortcut or self._stalled_since or len(data) > _MAX_SHORTCUT_SIZE:
+            return False
+        if not (line := _REQUEST_LINE.match(data)) or not (plain := _plain_headers(data[line.end() :])):
+            return False
+        if not (reply := shortcut(line[1].decode(), plain[0], self.visit)):
+            return False
+        self.transport.writelines(reply)
+        self.awaited_since, self._active_at = 0, self._owner.now
+        return True

@@ -1,0 +1,86 @@
+"""Takes every request that aiohttp has parsed to its route, and times it."""
+
+import logging
+import time
+from collections.abc import Callable
+from urllib.parse import unquote
+
+from aiohttp import web
+
+from cacheserver.accounting import Visit
+from cacheserver.errors import BadRequestError, DiskFullError, RequestError, UnavailableError
+from cacheserver.metrics import Metrics
+from cacheserver.protocol.scopes import SpellingError
+from cacheserver.web.connection import Connection
+from cacheserver.web.entries import WEBDAV_METHODS, EntryRoutes
+from cacheserver.web.replies import abort, error_reply, text_reply, wrong_method
+from cacheserver.web.routing import Router
+
+log = logging.getLogger(__name__)
+
+_OPERATIONS = ("hit", "not_found", "store", "delete", "probe", "batch", "api", "refused")
+
+
+class Dispatcher:
+    def __init__(
+        self, router: Router, entries: EntryRoutes, metrics: Metrics, report: Callable[[Exception], None]
+    ) -> None:
+        self._router = router
+        self._entries = entries
+        self._metrics = metrics
+        self._report = report
+        self._latency = {operation: metrics.latency.labels(operation) for operation in _OPERATIONS}
+        self.closing = False
+
+    async def __call__(self, request: web.BaseRequest) -> web.StreamResponse:
+        started, connection = time.perf_counter(), Connection.of(request)
+        path = request.raw_path.partition("?")[0]
+        if connection:
+            connection.begin()
+        try:
+            operation, reply = await self._route(
+                request, unquote(path), connection.visit if connection else Visit()
+            )
+        except ConnectionError:
+            operation, reply = "refused", text_reply(400, "the connection was lost")
+        except Exception as error:
+            operation, reply = "refused", self._refuse(error)
+            if request.writer.output_size:
+                abort(request)
+        finally:
+            if connection:
+                connection.end()
+        # A client that waited for "100 Continue" in vain sends no body, and the next bytes are no request's.
+        if self.closing or (reply.status >= 400 and "Expect" in request.headers):
+            reply.force_close()
+        elapsed = time.perf_counter() - started
+        self._latency[operation].observe(elapsed)
+        if log.isEnabledFor(logging.DEBUG):
+            shown = path if operation != "refused" else "(refused)"  # A mistyped URL may hold a token.
+            log.debug("%s %s %d %.1f ms", request.method, shown, reply.status, elapsed * 1000)
+        return reply
+
+    async def _route(
+        self, request: web.BaseRequest, path: str, visit: Visit
+    ) -> tuple[str, web.StreamResponse]:
+        is_entry = path.startswith("/cache/") or (
+            request.method in WEBDAV_METHODS and not path.startswith("/api/")
+        )
+        if is_entry or not (found := self._router.find(path)):
+            return await self._entries.handle(request, path, visit)
+        handlers, rest = found
+        if request.method not in handlers:
+            return "refused", wrong_method(request.method, list(handlers))
+        operation = "batch" if path.startswith("/api/v1/batch/") else "api"
+        return operation, await handlers[request.method](request, rest)
+
+    def _refuse(self, error: Exception) -> web.Response:
+        if isinstance(error, SpellingError):
+            error = BadRequestError(str(error))
+        if isinstance(error, RequestError) and not isinstance(error, UnavailableError | DiskFullError):
+            self._metrics.error(error.cause)
+            return error_reply(error)
+        self._report(error)
+        if isinstance(error, RequestError):
+            return error_reply(error)
+        return text_reply(500, "the server failed; its log has the cause")

@@ -1,0 +1,35 @@
+"""Writes a hit's body into a reply that has started."""
+
+from aiohttp import web
+
+from cacheserver.cache import Cache, Hit
+from cacheserver.entries.envelope import CHUNK_SIZE
+from cacheserver.entries.join import CorruptError
+from cacheserver.remote.objects import StoreError
+from cacheserver.web.replies import abort
+
+STREAM_MEMORY = 2 * CHUNK_SIZE
+
+
+def body_size(hit: Hit) -> int:
+    content = hit.found.record.content
+    return content.blob_size if hit.zstd else content.size
+
+
+def close(hit: Hit | None) -> None:
+    if hit and not isinstance(hit.body, bytes):
+        hit.body.close()
+
+
+async def send_body(cache: Cache, hit: Hit, request: web.BaseRequest, reply: web.StreamResponse) -> bool:
+    """Says whether all of it was sent. If not, the connection has been cut."""
+    try:
+        if isinstance(hit.body, bytes):
+            await reply.write(hit.body)
+        else:
+            async for chunk in cache.chunks(hit, hit.body):
+                await reply.write(chunk)
+    except (CorruptError, StoreError, OSError):
+        abort(request)
+        return False
+    return True

@@ -1,0 +1,76 @@
+"""Receives an entry: into memory while it is small, and then onto disk."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator, AsyncIterator
+
+from aiohttp import web
+
+from cacheserver import limits
+from cacheserver.errors import UnsupportedEncodingError
+from cacheserver.local.disk import Disk
+from cacheserver.local.spool import Spool
+from cacheserver.settings.server import Settings
+from cacheserver.web.bodies import ZstdDecoder, read_chunks
+from cacheserver.web.buffers import Buffers
+
+_DECODER_MEMORY = 2 * limits.MAX_ZSTD_WINDOW  # The window, and one step's output.
+
+
+class Uploads:
+    def __init__(self, disk: Disk, buffers: Buffers, settings: Settings) -> None:
+        self._disk = disk
+        self._buffers = buffers
+        self.limit = settings.entry_limit
+        self._decompressed_limit = min(self.limit, settings.max_decompressed_size)
+
+    @contextlib.asynccontextmanager
+    async def receive(self, request: web.BaseRequest, long_lived: bool) -> AsyncIterator[bytes | Spool]:
+        """When memory is short, even a small entry goes to disk: slow uploads cannot shut others out."""
+        chunks = self._chunks(request)
+        parts: list[bytes] = []
+        held = 0
+        try:
+            async for chunk in chunks:
+                if held + len(chunk) > limits.SMALL_ENTRY_SIZE or not self._buffers.take(
+                    len(chunk), share=0.5
+                ):
+                    break
+                parts.append(chunk)
+                held += len(chunk)
+            else:
+                parts = [b"".join(parts)]
+                yield parts[0]
+                return
+            async with Spool(self._disk, long_lived) as spool:
+                await spool.write(b"".join((*parts, chunk)))
+                self._buffers.give_back(held)
+                parts, held = [], 0
+                async for chunk in chunks:
+                    await spool.write(chunk)
+                yield spool
+        finally:
+            self._buffers.give_back(held)
+            await chunks.aclose()
+
+    def _chunks(self, request: web.BaseRequest) -> AsyncGenerator[bytes]:
+        encoding = request.headers.get("Content-Encoding", "identity").strip().lower()
+        if encoding == "identity":
+            return read_chunks(request, self.limit)
+        if encoding == "zstd":
+            return self._decoded(request)
+        raise UnsupportedEncodingError(f"Content-Encoding {encoding!r} is not accepted: use zstd, or none")
+
+    async def _decoded(self, request: web.BaseRequest) -> AsyncGenerator[bytes]:
+        with self._buffers.holding(_DECODER_MEMORY):
+            decoder = ZstdDecoder(self._decompressed_limit)
+            async for chunk in read_chunks(request, self.limit):
+                parts: list[bytes] = []
+                for plain in decoder.feed(chunk):
+                    parts.append(plain)
+                    if sum(map(len, parts)) > limits.SMALL_ENTRY_SIZE:
+                        while parts:
+                            yield parts.pop(0)
+                yield b"".join(parts)
+                await asyncio.sleep(0)
+            decoder.finish()

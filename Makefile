@@ -18,6 +18,13 @@ fuzz: $(VENV)  ## Fuzz the parsers with atheris; FUZZ='--seconds 300 paths packs
 	$(BIN)/pip install --quiet atheris
 	$(BIN)/python -m tests.fuzz $(FUZZ)
 
+test-differential: tools  ## Compare cached CUDA objects with plain nvcc's over a long run of edits
+	$(BIN)/pytest -m slow tests/compilers
+
+test-windows: $(VENV)  ## Run the wrapper as a Windows program under Wine (installing Wine needs root)
+	tests/windows/install
+	$(BIN)/pytest -m slow tests/windows
+
 lint: $(VENV)  ## Check style and types
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

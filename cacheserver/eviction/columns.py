@@ -1,4 +1,4 @@
-"""What is known of each blob, in arrays that a slot indexes: 48 bytes a blob, and no work for the collector."""
+"""What is known of each blob, in arrays indexed by slot: 49 bytes a blob, and no work for the collector."""
 
 from array import array
 
@@ -11,7 +11,8 @@ class Columns:
         self.hits = array("B")
         self.used = array("d")  # The time of the last use.
         self.tick = array("q")  # The value of `clock` at the last use.
-        self.note = array("d")  # The policy's own.
+        self.note = array("d")  # These two are the policy's own.
+        self.marks = array("B")
         self.queue = array("H")
         self.older = array("I")  # Its neighbours in the queue, or 0.
         self.newer = array("I")

@@ -3,13 +3,33 @@
 from dataclasses import dataclass
 
 from cacheserver.eviction.evictor import Evictor
-from cacheserver.eviction.policy import FETCH_BYTES_PER_MS, FETCH_MS
-from cacheserver.eviction.traits import LONG_LIVED
+from cacheserver.eviction.policy import fetch_ms
+from cacheserver.eviction.traits import LONG_LIVED, SHARED
 from cacheserver.eviction.workload import Workload
 from cacheserver.eviction.yardsticks import YARDSTICKS, Fifo
+from cacheserver.local import budget
+from cacheserver.settings.server import Settings
 
-BLOCK = 4096
-RECORD_BYTES = 300
+# What the data directory takes besides blobs and the reserve, as measured on ext4.
+_BLOCK = 4096
+_EMPTY_BYTES = 30 * _BLOCK  # Its folders, and an empty index.
+_RECORD_BYTES = 320  # In the index.
+_BLOB_BYTES = 190 + budget.STATE_BYTES_PER_BLOB  # In the index and in its folder.
+
+
+def _room(size: int) -> int:
+    return size - budget.reserve(Settings(disk_size=size)) - _EMPTY_BYTES
+
+
+def size_for_all(workload: Workload) -> int:
+    """A disk size at which next to nothing is evicted."""
+    if not workload.from_server:
+        return workload.working_set
+    return (
+        (workload.working_set + len(workload.blob_sizes) * (_BLOCK // 2 + _BLOB_BYTES + _RECORD_BYTES))
+        * 17
+        // 16
+    )
 
 
 @dataclass(frozen=True)
@@ -24,8 +44,12 @@ class DiskModel:
     def __init__(self, workload: Workload, setup: Setup) -> None:
         self._backed = setup.backed
         self._sizes = workload.blob_sizes
-        self._block, self._record_bytes = (BLOCK, RECORD_BYTES) if workload.from_server else (1, 0)
-        self._free = self._room = setup.size
+        if workload.from_server:
+            self._block, self._record_bytes, self._blob_bytes = _BLOCK, _RECORD_BYTES, _BLOB_BYTES
+            self._free = self._room = _room(setup.size)
+        else:
+            self._block, self._record_bytes, self._blob_bytes = 1, 0, 0
+            self._free = self._room = setup.size
         self._blob_of_record = [0] * (workload.records + 1)
         self._records_of: dict[int, list[int]] = {}
         self._slot_of = [0] * (len(workload.blob_sizes) + 1)
@@ -34,7 +58,7 @@ class DiskModel:
         self._evictor: Evictor | Fifo = (
             YARDSTICKS[setup.policy](self._room, self._blob_of_slot)
             if setup.policy in YARDSTICKS
-            else Evictor(setup.policy, self._room, backed=setup.backed, short_share=setup.short_share)
+            else Evictor(setup.policy, setup.size, backed=setup.backed, short_share=setup.short_share)
         )
         self.fetches = 0
         self.fetch_ms = 0.0
@@ -47,13 +71,13 @@ class DiskModel:
             self._evictor.hit(slot, traits, now)
         else:
             self.fetches += 1
-            self.fetch_ms += FETCH_MS + self._sizes[blob] / FETCH_BYTES_PER_MS
+            self.fetch_ms += fetch_ms(self._sizes[blob])
             self._admit(blob, 0, traits, now)
         return True
 
     def write(self, record: int, blob: int, compile_ms: int, traits: int, now: float) -> None:
         if slot := self._slot_of[blob]:
-            self._evictor.hit(slot, traits, now)
+            self._evictor.hit(slot, traits | SHARED, now)
         elif not self._admit(blob, compile_ms, traits, now) and not self._backed:
             return
         if self._blob_of_record[record] != blob:
@@ -76,7 +100,7 @@ class DiskModel:
                 self._release(slot)
 
     def _on_disk(self, blob: int) -> int:
-        return -(-self._sizes[blob] // self._block) * self._block
+        return -(-self._sizes[blob] // self._block) * self._block or self._block
 
     def _admit(self, blob: int, compile_ms: int, traits: int, now: float) -> bool:
         size = self._on_disk(blob)
@@ -96,7 +120,7 @@ class DiskModel:
             self._blob_of_slot.append(0)
         slot = self._slot_of[blob] = self._spare_slots.pop()
         self._blob_of_slot[slot] = blob
-        self._free -= size
+        self._free -= size + self._blob_bytes
         self._evictor.add(slot, size, compile_ms, traits, now)
         return True
 
@@ -104,5 +128,5 @@ class DiskModel:
         blob = self._blob_of_slot[slot]
         self._slot_of[blob] = 0
         self._spare_slots.append(slot)
-        self._free += self._on_disk(blob)
+        self._free += self._on_disk(blob) + self._blob_bytes
         return blob

@@ -7,8 +7,8 @@
                8-9: where in the chain a hit was;  10, 11: the second, third scope is long-lived;
                12: the scope has a CUDA version;  13: S3 served the hit;  14: the store replaced a record
 
-Numbers are little-endian. The scopes are the chain, padded with zeros. An UNSTORED event has a number of
-compiles in place of its size.
+Numbers are little-endian. The scopes are the chain, padded with zeros. An UNSTORED event has no time; its
+size less its compile_ms is the change in the number of misses that no store followed.
 """
 
 import struct
@@ -37,9 +37,8 @@ EVENT_SIZE = _EVENT.size
 
 
 def encode(now: float, flags: int, key: int, digest: int, size: int, compile_ms: int, chain: bytes) -> bytes:
-    body = _BODY.pack(
-        int(now * 1000) << 16 | flags, key, digest, min(size, _U32), min(compile_ms, _U32), chain
-    )
+    stamp = int(now * 1000) << 16 | flags
+    body = _BODY.pack(stamp, key, digest, min(size, _U32), min(compile_ms, _U32), chain)
     return body + zlib.crc32(body).to_bytes(4, "little")
 
 
@@ -47,6 +46,7 @@ def decode(data: bytes) -> Iterator[tuple[int, ...]]:
     """The fields of each event, up to the first that is cut off or damaged."""
     for start in range(0, len(data) - EVENT_SIZE + 1, EVENT_SIZE):
         event = data[start : start + EVENT_SIZE]
-        if zlib.crc32(event) != _CRC_RESIDUE:
+        # The second byte has the place in the chain, and there is no fourth place and no bit 15.
+        if zlib.crc32(event) != _CRC_RESIDUE or event[1] & 3 == 3 or event[1] & 128:
             return
         yield _EVENT.unpack(event)

@@ -12,9 +12,9 @@ from cacheserver.eviction.columns import Columns
 from cacheserver.eviction.payoff import Payoff
 from cacheserver.eviction.policy import Gdsf, Policy
 from cacheserver.eviction.queues import Queues
-from cacheserver.eviction.traits import KIND_BITS, LONG_LIVED, traits
+from cacheserver.eviction.traits import KIND_BITS, LONG_LIVED, REF_BITS, SHARED, traits
 
-__all__ = ["DEFAULT_POLICY", "POLICIES", "Evictor", "traits"]
+__all__ = ["DEFAULT_POLICY", "POLICIES", "SHARED", "Evictor", "traits"]
 
 _POLICIES: dict[str, type[Policy]] = {"lru": Policy, "gdsf": Gdsf, "payoff": Payoff}
 POLICIES = tuple(_POLICIES)
@@ -48,23 +48,22 @@ class Evictor:
         columns.size[slot], columns.compile_ms[slot] = size or 1, compile_ms
         columns.traits[slot], columns.hits[slot], columns.used[slot] = traits, 0, now
         columns.tick[slot] = columns.clock = columns.clock + 1
-        self._policy.arrive(slot)
-        self._enter(slot)
+        self._enter(slot, self._policy.arrive(slot))
 
     def hit(self, slot: int, traits: int, now: float) -> None:
-        """`traits` has the request's kind of ref, and whether the record that it found is long-lived."""
+        """`traits` has the request's kind of ref, whether the record that it found is long-lived, and SHARED
+        if it is a store."""
         columns = self._columns
-        self._policy.reuse(slot)
-        self._queues.remove(slot)
         before = columns.traits[slot]
         if traits & ~before & LONG_LIVED:
             self._short_bytes -= columns.size[slot]
-        columns.traits[slot] = traits = traits & ~KIND_BITS | before & (KIND_BITS | LONG_LIVED)
+        after = columns.traits[slot] = traits & (REF_BITS | LONG_LIVED) | before & (KIND_BITS | LONG_LIVED)
         if columns.hits[slot] < _MAX_HITS:
             columns.hits[slot] += 1
+        idle = columns.clock - columns.tick[slot]
         columns.used[slot] = now
         columns.tick[slot] = columns.clock = columns.clock + 1
-        self._queues.append(slot, self._policy.queue(slot) << 1 | traits & LONG_LIVED)
+        self._queues.move_to_back(slot, self._policy.reuse(slot, traits, idle) << 1 | after & LONG_LIVED)
 
     def remove(self, slot: int) -> None:
         self._leave(slot, None)
@@ -110,13 +109,13 @@ class Evictor:
             queues.append(slot, columns.queue[slot])
         return victim
 
-    def _enter(self, slot: int) -> None:
+    def _enter(self, slot: int, queue: int) -> None:
         columns = self._columns
         long_lived = columns.traits[slot] & LONG_LIVED
         columns.count += 1
         if not long_lived:
             self._short_bytes += columns.size[slot]
-        self._queues.append(slot, self._policy.queue(slot) << 1 | long_lived)
+        self._queues.append(slot, queue << 1 | long_lived)
 
     def _leave(self, slot: int, score: float | None) -> None:
         columns = self._columns
@@ -156,11 +155,10 @@ class Evictor:
             runs.append(array("I", sorted(slots, key=order)))
             yield
         for done, slot in enumerate(heapq.merge(*runs, key=order)):
-            if not same_policy or not columns.tick[slot]:
-                policy.arrive(slot)
+            queue = policy.queue(slot) if same_policy and columns.tick[slot] else policy.arrive(slot)
             if not columns.tick[slot]:
                 columns.tick[slot] = columns.clock = columns.clock + 1
-            self._enter(slot)
+            self._enter(slot, queue)
             if not done % _LOAD_STEP:
                 yield
 
@@ -169,7 +167,7 @@ class Evictor:
         columns = self._columns
         slots: list[int] = []
         end = 0
-        for slot, size, compile_ms, traits, stored_at in rows:
+        for slot, size, compile_ms, stored_traits, stored_at in rows:
             if slot >= len(columns.size):
                 columns.grow(slot + _GROWTH)
             if slot > end:
@@ -177,9 +175,9 @@ class Evictor:
             end, size = slot + 1, size or 1
             # A second's grace, since the index may round its times.
             if columns.size[slot] == size and columns.used[slot] + 1 >= stored_at:
-                columns.traits[slot] |= traits & LONG_LIVED
+                columns.traits[slot] |= stored_traits & LONG_LIVED
             else:
-                columns.size[slot], columns.traits[slot], columns.used[slot] = size, traits, stored_at
+                columns.size[slot], columns.traits[slot], columns.used[slot] = size, stored_traits, stored_at
                 columns.hits[slot] = columns.tick[slot] = 0
             columns.compile_ms[slot] = compile_ms
             slots.append(slot)

@@ -14,13 +14,15 @@ FETCH_BYTES_PER_MS = 80_000
 MIN_DENSITY, MAX_DENSITY = 2.0**-23, 1.0
 
 
+def fetch_ms(size: int) -> float:
+    return FETCH_MS + size / FETCH_BYTES_PER_MS
+
+
 def density(size: int, compile_ms: int, backed: bool) -> float:
     """What a miss would cost, for each byte."""
-    if backed:
-        cost = FETCH_MS + size / FETCH_BYTES_PER_MS
-    else:
-        cost = compile_ms or 12 * sqrt(size)  # A guess: 3 s for 64 KiB, and more for more.
-    return min(max(cost / size, MIN_DENSITY), MAX_DENSITY)
+    # An unknown time is guessed: 3 s for 64 KiB, and more for more.
+    found = (fetch_ms(size) if backed else compile_ms or 12 * sqrt(size)) / size
+    return MAX_DENSITY if found > MAX_DENSITY else found if found > MIN_DENSITY else MIN_DENSITY
 
 
 class Policy:
@@ -30,11 +32,13 @@ class Policy:
         self._columns = columns
         self._backed = backed
 
-    def arrive(self, slot: int) -> None:
-        """A blob is new to the policy: sets its note."""
+    def arrive(self, slot: int) -> int:
+        """A blob is new to the policy. Returns its queue."""
+        return 0
 
-    def reuse(self, slot: int) -> None:
-        """A blob is hit. The columns still describe the use before."""
+    def reuse(self, slot: int, traits: int, idle: int) -> int:
+        """A blob was hit by a request with these traits, after `idle` ticks. Returns its queue."""
+        return 0
 
     def leave(self, slot: int, score: float | None) -> None:
         """A blob is evicted with this score, or removed."""
@@ -75,10 +79,15 @@ class Gdsf(Policy):
         super().__init__(columns, backed)
         self._floor = 0.0
 
-    def arrive(self, slot: int) -> None:
+    def arrive(self, slot: int) -> int:
         self._columns.note[slot] = self._floor
+        return self.queue(slot)
 
-    reuse = requeue = arrive
+    def reuse(self, slot: int, traits: int, idle: int) -> int:
+        return self.arrive(slot)
+
+    def requeue(self, slot: int) -> None:
+        self.arrive(slot)
 
     def leave(self, slot: int, score: float | None) -> None:
         if score is not None and score > self._floor:

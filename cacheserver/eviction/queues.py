@@ -46,6 +46,18 @@ class Queues:
         else:
             self._newest[self._queue[slot]] = older
 
+    def move_to_back(self, slot: int, queue: int) -> None:
+        """`remove` and then `append`, with a short way for the usual hit."""
+        older, newer = self._older[slot], self._newer[slot]
+        if older and newer and queue == self._queue[slot]:
+            self._newer[older], self._older[newer] = newer, older
+            newest = self._older[slot] = self._newest[queue]
+            self._newer[newest] = self._newest[queue] = slot
+            self._newer[slot] = 0
+        else:
+            self.remove(slot)
+            self.append(slot, queue)
+
     def lowest(self, long_lived: int) -> tuple[float, int] | None:
         """The score and slot of the lowest head."""
         heap = self._heaps[long_lived]

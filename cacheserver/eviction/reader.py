@@ -23,9 +23,7 @@ class TraceReader:
         self._alone = not path.is_dir()
         self._files = [path] if self._alone else trace_files(path) or trace_files(path / "trace")
         if not self._files:
-            raise SetupError(
-                f"{path} holds no trace: {_WHERE}. A server records one unless --trace-size is 0"
-            )
+            raise SetupError(f"{path} holds no trace (is --trace-size 0?): {_WHERE}")
 
     def __iter__(self) -> Iterator[tuple[int, ...]]:
         for path in self._files:
@@ -61,8 +59,8 @@ class TraceReader:
             # The format has no magic number, but a next request lies ahead, or is a mark for "none".
             if not (-2 <= next_request <= 0 or number <= next_request < 2**40 or next_request == 2**63 - 1):
                 raise SetupError(f"{path} is not in the oracleGeneral format: see its request {number + 1}")
-            if size:  # As libCacheSim does.
-                yield seconds * 1000 << 16 | events.STORED | LONG_LIVED, name, name, size, 1, 0, 0, 0, 0
+            if size:  # libCacheSim skips the others too. Every miss is given the same cost.
+                yield seconds * 1000 << 16 | events.STORED | LONG_LIVED, name, name, size, 100, 0, 0, 0, 0
         self._note_cut(path, count, rest)
 
     def _note_cut(self, path: Path, count: int, rest: int) -> None:

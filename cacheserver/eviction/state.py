@@ -31,7 +31,7 @@ class Tail(NamedTuple):
 
 
 def _saved(columns: Columns) -> tuple["array[Any]", ...]:
-    return columns.size, columns.traits, columns.hits, columns.used, columns.tick, columns.note
+    return columns.size, columns.traits, columns.hits, columns.used, columns.tick, columns.note, columns.marks
 
 
 def write(columns: Columns, tail: Callable[[], Tail]) -> Iterator[bytes]:
@@ -51,7 +51,7 @@ def _pieces(columns: Columns, tail: Callable[[], Tail]) -> Iterator[bytes]:
 
 
 def read(saved: bytes, columns: Columns) -> Generator[None, None, Tail | None]:
-    """Fills empty columns. Returns None, and leaves them empty, if the state is damaged or of another version."""
+    """Fills empty columns. Returns None, and leaves them so, for a damaged state or another version."""
     if len(saved) < _HEAD.size or not saved.startswith(_MAGIC):
         return None
     body, checksum = memoryview(saved)[:-8], xxhash.xxh3_64()

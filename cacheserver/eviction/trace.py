@@ -38,7 +38,6 @@ class TraceWriter:
         self._number = 0
         self._written = 0  # To the current file; 0 when there is none.
         self._unstored = 0
-        self._last_miss = 0.0
         self._failing = False
         self.dropped = 0  # Events that could not be written.
 
@@ -48,19 +47,19 @@ class TraceWriter:
     def missed(self, now: float, view: View, tool: str, kind: Kind, count: int) -> None:
         if kind == Kind.RESULT:
             self._unstored += count
-            self._last_miss = now
 
     def stored(self, use: Use) -> None:
         # A stored result is also reported as a miss. What is left over was compiled and never uploaded.
         self._unstored -= use.kind == Kind.RESULT
-        self._note_use(use, events.STORED)
+        self._note_use(use, events.STORED | use.replaced * events.REPLACED)
 
     def deleted(self, now: float, view: View, key: str) -> None:
         self._note(now, view, events.DELETED, Kind.RESULT, key, b"", 0, 0)
 
     def flush(self) -> None:
-        if self._unstored > 0:
-            self._buffer += events.encode(self._last_miss, events.UNSTORED, 0, 0, self._unstored, 0, b"")
+        if self._unstored:
+            more, fewer = max(self._unstored, 0), max(-self._unstored, 0)
+            self._buffer += events.encode(0, events.UNSTORED, 0, 0, more, fewer, b"")
         self._unstored = 0
         self._write()
 

@@ -9,10 +9,14 @@ from cacheserver.traffic import Kind
 LONG_LIVED = 1
 KIND_BITS = 3 << 1
 MANIFEST = Kind.MANIFEST << 1
-REF_SHIFT = 3
+REF_BITS = 7 << 3
+BRANCH = 1 << 3
 
-_REF_BITS: dict[RefKind, int] = {"default": 0, "branch": 1, "pull": 2, "queue": 3, "tag": 4, "other": 5}
+# Added to the traits of a hit, and never stored: a store found its blob already there.
+SHARED = 1 << 6
+
+_REF_CODES: dict[RefKind, int] = {"default": 0, "branch": 1, "pull": 2, "queue": 3, "tag": 4, "other": 5}
 
 
 def traits(kind: Kind, ref_kind: RefKind, long_lived: bool) -> int:
-    return long_lived | kind << 1 | _REF_BITS[ref_kind] << REF_SHIFT
+    return long_lived | kind << 1 | _REF_CODES[ref_kind] << 3

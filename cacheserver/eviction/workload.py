@@ -23,8 +23,10 @@ class Workload:
         self.unstored = 0  # Compiles that no client uploaded.
         self.requests = 0  # For results.
         self.timed = 0  # Those with a compile time.
-        self.s3_hits = 0
+        self.s3_hits = self.inherited = 0
         self.records = self._fill(trace)
+        self.unstored = max(self.unstored, 0)
+        self.has_times = from_server and self.timed > 0
         self.working_set = sum(self.blob_sizes.values())
         self.seconds = self.times[-1] - self.times[0] if self.times else 0.0
 
@@ -36,7 +38,7 @@ class Workload:
         for stamp, key, digest, size, compile_ms, own, second, third, _ in trace:
             flags, action, blob = stamp & 0xFFFF, stamp & events.ACTION_BITS, 0
             if action == events.UNSTORED:
-                self.unstored += size
+                self.unstored += size - compile_ms
                 continue
             key <<= 32
             chain = records[key | own], second and records[key | second], third and records[key | third]
@@ -45,6 +47,7 @@ class Workload:
                 known.add(record)
                 if action == events.HIT:
                     flags |= INHERITED
+                    self.inherited += 1
             if action != events.DELETED:
                 blob = blobs[digest]
                 self.blob_sizes.setdefault(blob, size)

@@ -24,7 +24,7 @@ class Fifo:
 
 
 class Sieve(Fifo):
-    """A hand moves from old to new, spares what was hit since it last came by, and starts again at the end."""
+    """A hand moves from old to new, spares what was hit since it last came by, and then starts again."""
 
     def __init__(self, capacity: int, blob_of: list[int]) -> None:
         super().__init__(capacity, blob_of)

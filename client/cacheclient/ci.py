@@ -119,7 +119,7 @@ def _jenkins(env: Variables) -> Facts:
         _ref(pull, env["TAG_NAME"], branch),
         env["CHANGE_TARGET"] or env["ghprbTargetBranch"] or env["gitlabTargetBranch"] or env["GERRIT_BRANCH"],
         branch if env["BRANCH_IS_PRIMARY"] == "true" else "",
-        env["JOB_NAME"],
+        env["JOB_NAME"].rpartition("/")[0] if env["BRANCH_NAME"] else env["JOB_NAME"],  # Without the branch.
         _joined(env, "BUILD_TAG", "WORKSPACE"),
         foreign=bool(env["CHANGE_FORK"]),
     )

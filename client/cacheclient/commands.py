@@ -26,8 +26,6 @@ def run(
     ending = run_command(command, with_variables(variables))
     drain = min(options.drain_timeout, _INTERRUPTED_DRAIN) if ending.interrupted else options.drain_timeout
     failed = _finish(job, options._replace(drain_timeout=drain))
-    if isinstance(launch, Launch):
-        launch.kill()
     return ending.status or failed
 
 

@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from cacheclient.errors import AgentError
 
 JOB_VARIABLE = "CACHECLIENT_JOB"
 _RECORD = "job-1.json"  # The 1 is the record's version.
+_DAY = 86400
 
 
 def jobs_root() -> Path:
@@ -52,11 +54,15 @@ def records() -> Iterator[tuple[Path, dict[str, Any]]]:
             yield folder, record
 
 
-def remove_job(folder: Path) -> None:
-    """Ends the job's daemons and removes its folder. Safe to repeat."""
-    from cacheclient import build
+def stop_daemons(folder: Path) -> None:
+    """From here on the job's launchers compile plainly, and no `stop` finds the job. Safe to repeat."""
+    from cacheclient import build  # The agent seldom needs it.
 
     build.stop(folder)
+    (folder / _RECORD).unlink(missing_ok=True)
+
+
+def erase(folder: Path) -> None:
     for _ in range(20):  # Windows keeps a file until the last process that had it open has gone.
         shutil.rmtree(folder, ignore_errors=True)
         if not folder.exists():
@@ -65,10 +71,17 @@ def remove_job(folder: Path) -> None:
 
 
 def sweep() -> None:
-    """Removes old jobs that lost both their agent and their `stop`."""
-    for folder, record in records():
-        if time.time() > record["started"] + record["options"]["idle_timeout"] and record["port"]:
-            try:
-                socket.create_connection(("127.0.0.1", record["port"]), timeout=5).close()
-            except ConnectionRefusedError:
-                remove_job(folder)
+    """Removes what old jobs have left when they lost both their agent and their `stop`."""
+    for folder in jobs_root().iterdir():
+        with suppress(OSError):  # Another job may be sweeping too.
+            record: dict[str, Any] = read_record(folder) or {"options": {"idle_timeout": _DAY}, "port": 0}
+            idle = time.time() - folder.stat().st_mtime
+            if idle > record["options"]["idle_timeout"] and not _listens(record["port"]):
+                stop_daemons(folder)
+                erase(folder)
+
+
+def _listens(port: int) -> bool:
+    with socket.socket() as probe:
+        probe.settimeout(5)
+        return bool(port) and probe.connect_ex(("127.0.0.1", port)) == 0

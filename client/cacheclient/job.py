@@ -12,12 +12,13 @@ from cacheclient import build, handle
 from cacheclient.ci import read_facts
 from cacheclient.credentials import Credentials
 from cacheclient.errors import AgentError
-from cacheclient.folders import JOB_VARIABLE, read_record, records, remove_job, write_record
+from cacheclient.folders import JOB_VARIABLE, erase, read_record, records, stop_daemons, write_record
 from cacheclient.options import Options
 from cacheclient.origin import Origin, find_origin
 from cacheclient.summary import Summary, summarise
 
 _CONTROL_TIMEOUT = 4.0  # Beyond the drain.
+_EXIT_TIMEOUT = 0.5
 
 
 class Job(NamedTuple):
@@ -167,11 +168,13 @@ def stop_job(job: Job, drain_timeout: float) -> Summary:
         _kill_agent(job)
     finally:
         if job.folder:
-            build.stop(job.folder)
+            stop_daemons(job.folder)
             if state:
-                with suppress(AgentError):  # It may be gone before it has answered.
-                    job.command("exit")
-            remove_job(job.folder)
+                # The agent erases the folder, and never replies. A large queue's files may take it longer.
+                with suppress(AgentError):
+                    job.command("exit", timeout=_EXIT_TIMEOUT)
+            else:
+                erase(job.folder)
     return summarise(job, tally, state, seconds)
 
 

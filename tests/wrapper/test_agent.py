@@ -73,7 +73,7 @@ def test_an_upload_that_the_tool_breaks_off_stores_nothing(runner, gateway):
         connection.sendall(f"{head}Content-Length: 900000\r\n\r\n".encode() + bytes(500_000))
         connection.shutdown(socket.SHUT_WR)
         assert connection.recv(1) == b""
-    assert not list((job.folder / "spool").iterdir())
+    wait_for(lambda: not list((job.folder / "spool").iterdir()))
     job.stop()
     assert not gateway.seen("PUT ")
 

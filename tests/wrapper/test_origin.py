@@ -187,3 +187,7 @@ def test_a_master_project_is_told_what_to_set():
     found = origin(f"{AZURE} BUILD_SOURCEBRANCH=refs/heads/master")
     assert 'default_branch = "master" under [projects."owner.repo"]' in default_branch_note(found, "main")
     assert default_branch_note(found, "master") is None
+
+
+def test_a_jenkins_job_has_one_name_on_every_branch():
+    assert origin(f"{JENKINS} BRANCH_NAME=PR-7 JOB_NAME=team/app/PR-7").job_name == "team/app"

@@ -13,6 +13,7 @@ import threading
 import time
 from pathlib import Path
 
+from cacheclient import folders
 from cacheclient.agent.service import Agent
 from cacheclient.agent.threads import spawn
 
@@ -25,17 +26,14 @@ def main(folder: Path) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: spawn(abandoned.set))
     if line := sys.stdin.buffer.readline():
-        agent = Agent(json.loads(line))
+        agent = Agent(json.loads(line), lambda: _leave(folder))
         print(json.dumps({"port": agent.port, "pid": os.getpid(), "remotes": agent.remotes}), flush=True)
         spawn(_watch, agent, folder, abandoned)
         spawn(_sweep)
-        spawn(_exit_when_released, agent)
         abandoned.wait()
         agent.finish({"timeout": _ABANDONED_DRAIN})
-    from cacheclient.folders import remove_job
-
-    _close_log()
-    remove_job(folder)
+    folders.stop_daemons(folder)
+    _leave(folder)
 
 
 def _watch(agent: Agent, folder: Path, abandoned: threading.Event) -> None:
@@ -60,22 +58,14 @@ def _is_running(pid: int) -> bool:
 
 def _sweep() -> None:
     time.sleep(_SWEEP_AFTER)
-    from cacheclient.folders import sweep
-
-    sweep()
+    folders.sweep()
 
 
-def _exit_when_released(agent: Agent) -> None:
-    agent.released.wait()
-    _close_log()
-    os._exit(0)
-
-
-def _close_log() -> None:
-    """Windows cannot remove the job's folder while the log in it is open."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+def _leave(folder: Path) -> None:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # Windows cannot remove the log while it is open.
+    folders.erase(folder)
+    os._exit(0)  # Threads may be blocked on the server or on standard input.
 
 
 if __name__ == "__main__":
     main(Path(sys.argv[1]))
-    os._exit(0)  # Threads may be blocked on the server or on standard input.

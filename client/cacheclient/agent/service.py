@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -23,14 +24,13 @@ _LAST_CHANCE = 0.75
 
 
 class Agent:
-    def __init__(self, setup: dict[str, Any]) -> None:
-        """`setup` is what `cacheclient.handle.Launch.configure` sends."""
+    def __init__(self, setup: dict[str, Any], leave: Callable[[], object]) -> None:
+        """`setup` comes from `cacheclient.job`, and `leave` ends the process."""
         origin = Origin(**setup["origin"])
         options = Options(**setup["options"])._replace(read_only=origin.read_only)
         self._session = Session(options, origin, Credentials(**setup["credentials"]))
         spool = os.path.join(setup["folder"], "spool")
         self.parts = Parts(self._session, options, spool, setup["tool"], setup["kind"])
-        self.released = threading.Event()
         self._cuda = setup["scopes"][0]
         self._greetings = [spawn(self._greet, cuda) for cuda in setup["scopes"]]
         self._channels = {cuda: Channel(self.parts, cuda) for cuda in setup["scopes"]}
@@ -38,7 +38,7 @@ class Agent:
             "ping": lambda _: None,
             "check": self._check,
             "finish": self.finish,
-            "exit": lambda _: self.released.set(),
+            "exit": lambda _: leave(),
         }
         self.port = listen_on_loopback(HttpFront(setup["secret"], self._channels, control).serve)
         self.remotes = {

@@ -2,10 +2,15 @@
 
 import itertools
 import os
+import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from queue import SimpleQueue
+
+from cacheclient.agent.threads import spawn
 
 CHUNK = 256 << 10
+_REMOVALS_GATHER = 0.05  # Seconds, so that a busy agent does not wake a thread for each.
 Read = Callable[[int], bytes]
 
 
@@ -16,10 +21,12 @@ class SpoolError(Exception):
 class Body:
     """An entry. Its file goes with the last reference, so a reader never races with a remover."""
 
-    __slots__ = ("_head", "_path", "compile_ms", "size")
+    __slots__ = ("_head", "_path", "_remove", "compile_ms", "size")
 
-    def __init__(self, size: int, head: bytes, path: str | None = None) -> None:
-        self.size, self._head, self._path = size, head, path
+    def __init__(
+        self, size: int, head: bytes, path: str | None = None, remove: Callable[[str], None] | None = None
+    ) -> None:
+        self.size, self._head, self._path, self._remove = size, head, path, remove
         self.compile_ms = 0
 
     @property
@@ -41,9 +48,8 @@ class Body:
             write(chunk)
 
     def __del__(self) -> None:
-        if self._path is not None:
-            with suppress(OSError):
-                os.unlink(self._path)
+        if self._path and self._remove:
+            self._remove(self._path)
 
 
 class Spool:
@@ -51,26 +57,35 @@ class Spool:
         os.makedirs(folder, exist_ok=True)
         self._prefix = os.path.join(folder, "")
         self._numbers = itertools.count()
+        self._unused: SimpleQueue[str] = SimpleQueue()
+        spawn(self._remove_unused)
 
     def receive(self, read: Read, size: int, *, in_memory_up_to: int = 0) -> Body:
         chunks = read_chunks(read, size)
         if size <= in_memory_up_to:
             return Body(size, b"".join(chunks))
         first, path = next(chunks), f"{self._prefix}{next(self._numbers)}"
-        body = Body(size, first[:4], path)
-        try:
-            with open(path, "wb") as file:
-                file.write(first)
-                file.writelines(chunks)
-        except (ConnectionError, TimeoutError):
-            raise
-        except OSError as error:
-            if error.errno is None or type(error).__module__ == "ssl":
-                raise
-            for _ in chunks:
-                pass
-            raise SpoolError(f"the agent cannot write to {self._prefix}: {error.strerror}") from None
+        body = Body(size, first[:4], path, self._unused.put)
+        with ExitStack() as stack:
+            file = None
+            for chunk in itertools.chain([first], chunks):  # The sender's errors pass, and the disk's do not.
+                try:
+                    file = file or stack.enter_context(open(path, "wb", buffering=0))
+                    while chunk:
+                        chunk = chunk[file.write(chunk) :]
+                except OSError as error:
+                    for _ in chunks:
+                        pass
+                    raise SpoolError(f"the agent cannot write to {self._prefix}: {error.strerror}") from None
         return body
+
+    def _remove_unused(self) -> None:
+        """On some disks a removal takes milliseconds, which no compile should wait for."""
+        while True:
+            if self._unused.empty():
+                time.sleep(_REMOVALS_GATHER)
+            with suppress(OSError):
+                os.unlink(self._unused.get())
 
 
 def read_chunks(read: Read, size: int) -> Iterator[bytes]:

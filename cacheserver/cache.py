@@ -126,8 +126,7 @@ class Cache:
             try:
                 return Hit(position, found, "disk", await self._from_disk(record, zstd), zstd)
             except FileNotFoundError:
-                if self.store.index.slot_of(record.content.digest) == found.slot:
-                    await self._heal(record, "missing_blob")
+                await self._heal(record, "missing_blob")
             except CorruptError:
                 await self._heal(record, "corrupt_blob")
             except OSError as error:
@@ -171,13 +170,11 @@ class Cache:
         return entry
 
     async def _heal(self, record: Record, cause: str) -> None:
-        self._metrics.error(cause)
-        what = "missing" if cause == "missing_blob" else "damaged"
-        log.warning(
-            "blob %s is %s, and is dropped", record.content.digest.hex(), what, extra={"cause": cause}
-        )
         with contextlib.suppress(RequestError):
-            await self.store.drop_blob(record.content.digest)
+            if await self.store.heal(record):
+                self._metrics.error(cause)
+                what = "missing" if cause == "missing_blob" else "damaged"
+                log.warning("the blob of %s is %s, and is dropped", record.key, what, extra={"cause": cause})
 
     # Writing
 

@@ -7,6 +7,7 @@ MAX_PREFETCH_ENTRY_SIZE = 4 << 20
 MAX_LINE_SIZE = 4096  # The request line.
 MAX_HEADER_SIZE = 8192
 MAX_HEADERS = 64
+MAX_HEAD_SIZE = 32 << 10  # The line and all headers.
 MAX_JSON_SIZE = 160 << 10
 MAX_ZSTD_WINDOW = 8 << 20  # As RFC 9659 has it for HTTP.
 

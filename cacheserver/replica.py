@@ -55,6 +55,8 @@ class Replica:
         chores.every(30, self.history.save)
         chores.every(120, disk.residents.save)
         chores.every(60, self._sweep_if_needed, first=5)
+        chores.every(86400, lambda: sweep.sweep_rows(self.store, rest=_SWEEP_REST))
+        chores.every(0.5, lambda: sweep.trim_short_lived(self.store))
         if self.remote:
             self.remote.start(chores)
 

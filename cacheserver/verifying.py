@@ -6,9 +6,6 @@ import hashlib
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import NamedTuple
 
-from cacheserver.entries.envelope import chunks
-from cacheserver.entries.join import checksum_of
-from cacheserver.entries.split import file_reader
 from cacheserver.local.blobs import BlobFiles
 from cacheserver.local.database import open_read_only
 from cacheserver.local.directory import DataDirectory
@@ -61,23 +58,14 @@ def _is_still_expected(index: Index, record: Record) -> bool:
 
 
 def _check_blob(files: BlobFiles, record: Record) -> str | None:
-    content = record.content
+    blob = f"blob {record.content.digest.hex()}"
     try:
-        with open(files.path(content.digest), "rb") as file:
-            digest = hashlib.sha256()
-            for chunk in chunks(read := file_reader(file), 0, content.blob_size):
-                digest.update(chunk)
-            if digest.digest() != content.digest:
-                return f"blob {content.digest.hex()} is damaged"
-            return (
-                None
-                if checksum_of(record.key, content, read) == content.checksum
-                else "the record is damaged"
-            )
-    except FileNotFoundError:
-        return f"blob {content.digest.hex()} is missing"
+        blob_is_sound, record_fits = files.examine(record)
     except OSError as error:
-        return f"blob {content.digest.hex()} cannot be read: {error.strerror}"
+        return f"{blob} cannot be read: {error.strerror}"
+    if blob_is_sound:
+        return None if record_fits else "the record is damaged"
+    return f"{blob} is {'damaged' if files.stamp(record.content.digest) else 'missing'}"
 
 
 async def list_ours(objects: ObjectStore) -> list[ObjectInfo]:

@@ -5,12 +5,16 @@ A file counts once the index names it, so a small one is written in place, with 
 
 import asyncio
 import contextlib
+import hashlib
 import os
 import uuid
 from pathlib import Path
 
+from cacheserver.entries.join import checksum_of
+from cacheserver.entries.split import file_reader
 from cacheserver.limits import SMALL_ENTRY_SIZE
 from cacheserver.local.directory import DataDirectory, size_on_disk
+from cacheserver.records import Record
 
 _BINARY = getattr(os, "O_BINARY", 0)
 _READ = os.O_RDONLY | _BINARY
@@ -64,6 +68,21 @@ class BlobFiles:
     def read(self, digest: bytes, size: int) -> bytes:
         with open(self.path(digest), "rb") as file:
             return file.read(size)
+
+    def stamp(self, digest: bytes) -> tuple[int, int] | None:
+        """Changes when the file is written or replaced."""
+        with contextlib.suppress(FileNotFoundError):
+            status = os.stat(self.path(digest))
+            return status.st_ino, status.st_mtime_ns
+        return None
+
+    def examine(self, record: Record) -> tuple[bool, bool]:
+        """Whether the blob has its digest, and whether it then has the record's checksum too."""
+        content = record.content
+        with contextlib.suppress(FileNotFoundError), open(self.path(content.digest), "rb") as file:
+            if hashlib.file_digest(file, "sha256").digest() == content.digest:
+                return True, checksum_of(record.key, content, file_reader(file)) == content.checksum
+        return False, False
 
     def holds(self, digest: bytes, blob: bytes) -> bool:
         try:

@@ -67,7 +67,7 @@ class Disk:
     @property
     def used(self) -> int:
         """What is on disk or on its way, without the room that is only kept free."""
-        blobs, room, _, _ = self._index.totals()
+        blobs, room, *_ = self._index.totals()
         return (
             room
             + blobs * budget.STATE_BYTES_PER_BLOB
@@ -175,8 +175,9 @@ class Disk:
         # When nearly all is pinned, as on first being given a bucket, the search would be long and vain.
         searching = not self._backed or totals.backlog < 0.95 * totals.blob_room
         wanted = excess + budget.eviction_slack(self._size)
+        other_short_lived = 0 if long_lived else self._incoming[0] + totals.short_lived_rows
         while searching and wanted > 0 and len(victims) < _VICTIMS_PER_STEP:
-            if not (victim := self.residents.evict(now, self, 0 if long_lived else self._incoming[0])):
+            if not (victim := self.residents.evict(now, self, other_short_lived)):
                 break
             victims.append(self._index.blob(victim[0]))
             wanted -= victims[-1][1]

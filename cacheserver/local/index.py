@@ -39,6 +39,7 @@ class Totals(NamedTuple):
     blob_room: int
     backlog: int
     short_lived_backlog: int
+    short_lived_rows: int  # Roughly their bytes in the index.
 
 
 def to_row(record: Record) -> Row:

@@ -60,14 +60,15 @@ CREATE TABLE purges (
 );
 
 -- One row, kept by triggers so that a start need not add anything up.
--- A record adds 512 bytes of its own to the backlog, so that tombstones and empty entries are bounded too.
+-- A record weighs 512 bytes of its own, so that tombstones and records of one shared blob are bounded too.
 CREATE TABLE totals (
     blobs INTEGER NOT NULL,
     blob_room INTEGER NOT NULL,
     backlog INTEGER NOT NULL,
-    short_lived_backlog INTEGER NOT NULL
+    short_lived_backlog INTEGER NOT NULL,
+    short_lived_rows INTEGER NOT NULL
 );
-INSERT INTO totals VALUES (0, 0, 0, 0);
+INSERT INTO totals VALUES (0, 0, 0, 0, 0);
 
 CREATE TRIGGER blob_added AFTER INSERT ON blobs BEGIN
     UPDATE totals SET blobs = blobs + 1, blob_room = blob_room + new.room;
@@ -87,4 +88,12 @@ CREATE TRIGGER record_removed AFTER DELETE ON records WHEN old.pack = 0 BEGIN
     UPDATE totals SET
         backlog = backlog - old.blob_size - 512,
         short_lived_backlog = short_lived_backlog - (old.blob_size + 512) * (NOT old.long_lived);
+END;
+
+CREATE TRIGGER short_lived_added AFTER INSERT ON records WHEN NOT new.long_lived BEGIN
+    UPDATE totals SET short_lived_rows = short_lived_rows + 2 * length(new.envelope) + 512;
+END;
+
+CREATE TRIGGER short_lived_removed AFTER DELETE ON records WHEN NOT old.long_lived BEGIN
+    UPDATE totals SET short_lived_rows = short_lived_rows - 2 * length(old.envelope) - 512;
 END;

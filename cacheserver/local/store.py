@@ -1,5 +1,6 @@
 """This replica's records: finding the one that counts, and writing new ones."""
 
+import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable, Iterable
 from typing import NamedTuple
@@ -34,6 +35,7 @@ class LocalStore:
         # Until the bucket's purges have been read, a record from elsewhere may be one that they hide.
         self.knows_purges = not self.backed
         self.needs_sweep = self.backed  # A kill may have cut one short.
+        self.short_lived_rows_limit = settings.disk_size * settings.short_lived_share / 4
         self._backlog_limit = settings.backlog_limit
         self._short_lived_share = settings.short_lived_share
 
@@ -51,11 +53,17 @@ class LocalStore:
             return best
         return None
 
-    def check_backlog(self, size: int, long_lived: bool, share: float = 1) -> None:
-        """An entry larger than the whole limit is still taken when nothing waits."""
-        if not self.backed:
+    def check_room(self, size: int, long_lived: bool, share: float = 1) -> None:
+        """Raises unless a record may be added. One larger than the backlog's limit may, when none waits."""
+        if long_lived and not self.backed:
             return
         totals, limit = self.index.totals(), self._backlog_limit * share
+        if not long_lived and totals.short_lived_rows > self.short_lived_rows_limit:
+            raise UnavailableError(
+                "short-lived refs have their share of the index; old ones are going", "share"
+            )
+        if not self.backed:
+            return
         waiting = totals.backlog
         if not long_lived and totals.backlog + size <= limit:
             waiting, limit = totals.short_lived_backlog, limit * self._short_lived_share
@@ -72,7 +80,7 @@ class LocalStore:
         The draft's version is the time, and is raised past what the record replaces.
         """
         async with self._room_for(blob, draft.long_lived):
-            self.check_backlog(draft.content.blob_size, draft.long_lived)
+            self.check_room(draft.content.blob_size, draft.long_lived)
             replaced = self.index.records_of(draft.scope_id, draft.key)
             floor = max(
                 [self.purges.horizon(scope, draft.key, draft.writer), *(old.version for old in replaced)]
@@ -97,7 +105,7 @@ class LocalStore:
     async def republish(self, record: Record) -> bool:
         """Puts a published record in the backlog again, with its version, if its blob is on disk."""
         await self.database.turn()
-        self.check_backlog(record.content.blob_size, record.long_lived, share=0.5)
+        self.check_room(record.content.blob_size, record.long_lived, share=0.5)
         still_there = row_key(record) in map(row_key, self.index.records_of(record.scope_id, record.key))
         if not still_there or self.index.slot_of(record.content.digest) is None:
             return False
@@ -112,10 +120,24 @@ class LocalStore:
             if not self.backed and not self.index.is_needed(record.content.digest):
                 self.disk.drop(record.content.digest)
 
-    async def drop_blob(self, digest: bytes) -> None:
+    async def heal(self, record: Record) -> bool:
+        """Removes whichever is damaged, the blob or the record, and says whether one was.
+
+        Both are read again, since a store may have mended the blob, and been acknowledged, meanwhile.
+        """
+        files, digest = self.disk.files, record.content.digest
+        stamp = files.stamp(digest)
+        blob_is_sound, record_fits = await asyncio.to_thread(files.examine, record)
         await self.database.turn()
+        if record_fits or stamp != files.stamp(digest):
+            return False
         with self.disk.change():
+            if blob_is_sound:
+                self.forget([record])
+                return True
+            was_expected = self.index.slot_of(digest) is not None or self.index.is_needed(digest)
             self.disk.drop(digest)
+        return was_expected
 
     async def add_purge(self, name: str, purge: Purge) -> None:
         await self.database.turn()

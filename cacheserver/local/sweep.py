@@ -86,11 +86,42 @@ async def sweep_rows(store: LocalStore, *, rest: float) -> None:
                     doomed.append(from_row(row))
             _remove(store, doomed)
             await asyncio.sleep(rest * (time.perf_counter() - started))
-        await store.database.turn()
-        if store.index.is_empty(scope_id):
-            with store.disk.change():
-                store.index.remove_scope(scope_id)
+        await _remove_if_empty(store, scope_id)
     await store.database.shrink()
+
+
+async def trim_short_lived(store: LocalStore) -> None:
+    """Near their limit, removes the older half of the short-lived refs' rows.
+
+    Eviction cannot: many rows may name one blob, or a blob that a branch keeps in use.
+    """
+    if store.index.totals().short_lived_rows < 0.8 * store.short_lived_rows_limit:
+        return
+
+    def removable(rows: list[Row]) -> list[Record]:
+        records = (each for each in map(from_row, rows) if not each.long_lived)
+        return [each for each in records if each.pack != UNPUBLISHED or not store.backed]
+
+    versions: list[int] = []
+    scope_ids = []
+    async for scope_id, _ in scopes(store.index):
+        async for rows in _pages(store, scope_id):
+            if from_row(rows[0]).long_lived and from_row(rows[-1]).long_lived:
+                break
+            versions += (record.version for record in removable(rows)[::10])
+            scope_ids.append(scope_id)
+    median = sorted(versions)[len(versions) // 2] if versions else 0
+    for scope_id in dict.fromkeys(scope_ids):
+        async for rows in _pages(store, scope_id):
+            _remove(store, [record for record in removable(rows) if record.version <= median])
+        await _remove_if_empty(store, scope_id)
+
+
+async def _remove_if_empty(store: LocalStore, scope_id: bytes) -> None:
+    await store.database.turn()
+    if store.index.is_empty(scope_id):
+        with store.disk.change():
+            store.index.remove_scope(scope_id)
 
 
 async def sweep_files(store: LocalStore) -> None:

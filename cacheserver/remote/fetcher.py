@@ -51,12 +51,17 @@ class _Fetch:
                     raise StoreError("S3 stopped sending")
 
 
+def _name(record: Record) -> tuple[bytes, bool]:
+    """One blob may be a small entry as it is, and a large one decompressed."""
+    return record.content.digest, record.content.size <= SMALL_ENTRY_SIZE
+
+
 class Fetcher:
     def __init__(self, bucket: Bucket, clock: Callable[[], float]) -> None:
         self._bucket = bucket
         self._store = bucket.store
         self.ranges = Ranges(bucket.objects, clock)
-        self._fetches: dict[bytes, _Fetch] = {}
+        self._fetches: dict[tuple[bytes, bool], _Fetch] = {}
         self._large = asyncio.Semaphore(_MAX_LARGE_FETCHES)
         self._readers = ThreadPoolExecutor(_MAX_LARGE_FETCHES, "s3-stream")
         self._paused_until = 0.0
@@ -111,13 +116,13 @@ class Fetcher:
     def _start(self, record: Record, traits: int, bulk: bool) -> _Fetch:
         if time.monotonic() < self._paused_until:
             raise StoreError("S3 is not answering")
-        digest = record.content.digest
-        if digest not in self._fetches:
+        name = _name(record)
+        if name not in self._fetches:
             if len(self._fetches) >= _MAX_FETCHES:
                 raise StoreError("too many reads are waiting for S3")
-            fetch = self._fetches[digest] = _Fetch()
+            fetch = self._fetches[name] = _Fetch()
             fetch.task = asyncio.create_task(self._run(fetch, record, traits, bulk))
-        return self._fetches[digest]
+        return self._fetches[name]
 
     async def _run(self, fetch: _Fetch, record: Record, traits: int, bulk: bool) -> None:
         try:
@@ -136,7 +141,7 @@ class Fetcher:
                     StoreError(str(error)) if isinstance(error, RequestError) else error
                 )
         finally:
-            del self._fetches[record.content.digest]
+            del self._fetches[_name(record)]
             if not fetch.usable.done():
                 fetch.usable.set_result(None)
 

@@ -143,7 +143,8 @@ class Follower:
             except codec.FormatError as error:
                 log.warning("pack %s is skipped: %s", pack.name, error)
                 self._bucket.metrics.error("corrupt_pack")
-                await self._bucket.mark([pack.id], PackState.UNREADABLE)
+                if not isinstance(error, codec.NewerFormatError):  # That is tried again after an upgrade.
+                    await self._bucket.mark([pack.id], PackState.UNREADABLE)
             else:
                 if table:
                     await self._bucket.add_rows(table)

@@ -103,7 +103,7 @@ class Uploader:
         async with self._uploading:
             with contextlib.ExitStack() as files:
                 parts, offsets = await asyncio.to_thread(_gather, self._store.disk.files, records, files)
-                await self._drop_lost({record.content.digest for record in records} - offsets.keys())
+                await self._drop_lost([each for each in records if each.content.digest not in offsets])
                 # A new name for each attempt keeps a pack within the other replicas' look-back.
                 name = names.pack_name(self._bucket.now(), *group)
                 packed = [
@@ -135,15 +135,13 @@ class Uploader:
                 self._store.index.remove_rows(map(row_key, records[start : start + step]))
             await asyncio.sleep(0)
 
-    async def _drop_lost(self, digests: set[bytes]) -> None:
-        """A blob may have been replaced or stored again since it was read, so it is read once more."""
-        for digest in digests:
-            await self._store.database.turn()
-            if self._store.index.is_needed(digest) and not _is_sound(self._store.disk.files, digest):
+    async def _drop_lost(self, records: list[Record]) -> None:
+        for record in records:
+            if await self._store.heal(record):
                 self._bucket.metrics.error("corrupt_blob")
-                log.warning("blob %s is damaged or missing, and is dropped before its upload", digest.hex())
-                with self._store.disk.change():
-                    self._store.disk.drop(digest)
+                log.warning(
+                    "the blob of %s is damaged or missing, and is dropped before its upload", record.key
+                )
 
 
 def _batches(records: list[Record], pack_size: int) -> Iterator[list[Record]]:
@@ -181,11 +179,3 @@ def _gather(
             offsets[digest] = position
             position += size
     return parts, offsets
-
-
-def _is_sound(blobs: BlobFiles, digest: bytes) -> bool:
-    try:
-        with open(blobs.path(digest), "rb") as file:
-            return hashlib.file_digest(file, "sha256").digest() == digest
-    except FileNotFoundError:
-        return False

@@ -1,6 +1,7 @@
 """The routes that the wrapper's agent uses."""
 
 import asyncio
+import contextlib
 from collections.abc import AsyncGenerator
 
 from aiohttp import web
@@ -66,7 +67,7 @@ class AgentRoutes:
         prefetch = request.query.get("prefetch", "0") not in ("0", "false")
         reply = web.StreamResponse(headers={"Content-Type": "application/octet-stream"})
         parts, size = [batch.MAGIC], 0
-        with self._buffers.holding(sending.STREAM_MEMORY if len(keys) > 2 else 0):
+        with sending.holding_stream(self._buffers, view) if prefetch else contextlib.nullcontext():
             async for index, position, hit in self._frames(view, keys, prefetch):
                 if not hit:
                     parts.append(batch.FRAME.pack(index, position, 0, 0))
@@ -82,7 +83,7 @@ class AgentRoutes:
                     await reply.prepare(request)
                     await reply.write(b"".join(parts))
                     if not isinstance(hit.body, bytes):
-                        with self._buffers.holding(sending.STREAM_MEMORY):
+                        with sending.holding_stream(self._buffers, view):
                             if not await sending.send_body(self._cache, hit, request, reply):
                                 return reply
                 finally:

@@ -55,9 +55,9 @@ async def read_body(request: web.BaseRequest, limit: int = limits.MAX_JSON_SIZE)
     return b"".join([chunk async for chunk in read_chunks(request, limit)])
 
 
-async def read_json(request: web.BaseRequest) -> dict[str, Any]:
+async def read_json(request: web.BaseRequest, limit: int = limits.MAX_JSON_SIZE) -> dict[str, Any]:
     try:
-        body = json.loads(await read_body(request))
+        body = json.loads(await read_body(request, limit))
         json.dumps(body, ensure_ascii=False, allow_nan=False).encode()  # No NaN, and no lone surrogate.
     except (ValueError, RecursionError) as error:
         raise BadRequestError(f"the body is not JSON: {error}") from None

@@ -8,6 +8,8 @@ from cacheserver.units import format_size
 
 
 class Buffers:
+    """Each use stops at a `share` of the size, so that one kind of slow client cannot take it all."""
+
     def __init__(self, size: int) -> None:
         self._size = size
         self._used = 0
@@ -22,9 +24,9 @@ class Buffers:
         self._used -= size
 
     @contextlib.contextmanager
-    def holding(self, size: int) -> Iterator[None]:
-        if not self.take(size):
-            raise UnavailableError(f"bodies in flight hold all of their {format_size(self._size)} of memory")
+    def holding(self, size: int, share: float) -> Iterator[None]:
+        if not self.take(size, share):
+            raise UnavailableError(f"bodies in flight hold their part of {format_size(self._size)} of memory")
         try:
             yield
         finally:

@@ -101,7 +101,8 @@ class Connection(asyncio.Protocol):
         self._stalled_size = 0
         self._active_at = owner.now
         self.awaited_since = owner.now  # When the request whose headers are awaited began; 0 if none is.
-        self.busy = False
+        self._head: bytes | None = b""  # What has come of that request; None once its headers have.
+        self.busy = self.closing = False
         self.visit = Visit()
 
     @staticmethod
@@ -112,7 +113,7 @@ class Connection(asyncio.Protocol):
         self.busy, self.awaited_since = True, 0
 
     def end(self) -> None:
-        self.busy, self._active_at = False, self._owner.now
+        self.busy, self._active_at, self._head = False, self._owner.now, b""
 
     def idle_for(self) -> float:
         return 0 if self.busy else self._owner.now - self._active_at
@@ -153,9 +154,8 @@ class Connection(asyncio.Protocol):
             self._http.connection_made(self.transport)
             if self._stalled_since:
                 self._http.pause_writing()
-        if not self.busy and not self.awaited_since:
-            self.awaited_since = self._owner.now
-        self._http.data_received(data)
+        if self.busy or self.closing or self._head_fits(data):
+            self._http.data_received(data)
 
     def eof_received(self) -> None:
         if self._http:
@@ -183,6 +183,19 @@ class Connection(asyncio.Protocol):
         self._stalled_size = 0
         if self._http:
             self._http.connection_lost(exc)
+
+    def _head_fits(self, data: bytes) -> bool:
+        self.awaited_since = self.awaited_since or self._owner.now
+        if self._head is None:
+            return True
+        head = (self._head + data[: limits.MAX_HEAD_SIZE]).lstrip(b"\r\n")
+        self._head = None if b"\r\n\r\n" in head[: limits.MAX_HEAD_SIZE] else head
+        if self._head is None or len(head) < limits.MAX_HEAD_SIZE:
+            return True
+        self._owner.metrics.error("too_large")
+        text = f"a request's line and headers may have {limits.MAX_HEAD_SIZE} bytes"
+        self.refuse("431 Request Header Fields Too Large", text)
+        return False
 
     def _answer(self, data: bytes) -> bool:
         shortcut = self._owner.shortcut

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 from aiohttp import web
 
 from cacheserver.accounting import Visit
-from cacheserver.errors import BadRequestError, DiskFullError, RequestError, UnavailableError
+from cacheserver.errors import BadRequestError, DiskFullError, ForbiddenError, RequestError, UnavailableError
 from cacheserver.metrics import Metrics
 from cacheserver.protocol.scopes import SpellingError
 from cacheserver.web.connection import Connection
@@ -50,9 +50,10 @@ class Dispatcher:
         finally:
             if connection:
                 connection.end()
-        # A client that waited for "100 Continue" in vain sends no body, and the next bytes are no request's.
-        if self.closing or (reply.status >= 400 and "Expect" in request.headers):
+        if self.closing or not request.content.is_eof():  # What comes next would be the unread body.
             reply.force_close()
+            if connection:
+                connection.closing = True
         elapsed = time.perf_counter() - started
         self._latency[operation].observe(elapsed)
         if log.isEnabledFor(logging.DEBUG):
@@ -63,6 +64,8 @@ class Dispatcher:
     async def _route(
         self, request: web.BaseRequest, path: str, visit: Visit
     ) -> tuple[str, web.StreamResponse]:
+        if "Origin" in request.headers and request.method not in ("GET", "HEAD"):
+            raise ForbiddenError("a web page may not change the cache: the request has an Origin header")
         is_entry = path.startswith("/cache/") or (
             request.method in WEBDAV_METHODS and not path.startswith("/api/")
         )

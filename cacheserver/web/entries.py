@@ -121,12 +121,13 @@ class EntryRoutes:
         return _HIT % (_date(int(time.time())), hit.found.record.compile_ms, len(body)), body
 
     def _locate(self, path: str) -> Target:
+        """sccache doubles the slash before the key when its endpoint ends in one."""
         if path.startswith(_ROOT):
             prefix, key, form = split_key(path[len(_ROOT) :])
-            return Target(self._access.views.of_prefix(prefix), key, form)
+            return Target(self._access.views.of_prefix(prefix.rstrip("/")), key, form)
         with contextlib.suppress(SpellingError):
-            prefix, key, form = split_key(path[1:])
-            if path[1:] == key:
+            _, key, form = split_key(path)
+            if path.lstrip("/") == key:
                 return Target(self._access.views.bare, key, form)
         if path.startswith(("/cas/", "/ac/", "/~meta/")):
             raise BadRequestError(f"bad key {path[1:200]!r}: {FORMS_HELP}")
@@ -149,7 +150,7 @@ class EntryRoutes:
                 )
             return text_reply(404, _MISS_TEXT)
         try:
-            reply, is_sent = await self._send(request, hit)
+            reply, is_sent = await self._send(request, view, hit)
         finally:
             sending.close(hit)
         if is_sent:
@@ -157,7 +158,7 @@ class EntryRoutes:
             self._bytes_out.inc(sending.body_size(hit))
         return reply
 
-    async def _send(self, request: web.BaseRequest, hit: Hit) -> tuple[web.StreamResponse, bool]:
+    async def _send(self, request: web.BaseRequest, view: View, hit: Hit) -> tuple[web.StreamResponse, bool]:
         headers = {
             **_HIT_HEADERS,
             batch.COMPILE_MS_HEADER: str(hit.found.record.compile_ms),
@@ -169,7 +170,7 @@ class EntryRoutes:
             return web.Response(headers=headers), False
         if isinstance(hit.body, bytes):
             return web.Response(body=hit.body, headers=headers), True
-        with self._buffers.holding(sending.STREAM_MEMORY):
+        with sending.holding_stream(self._buffers, view):
             reply = web.StreamResponse(headers=headers)
             await reply.prepare(request)
             return reply, await sending.send_body(self._cache, hit, request, reply)
@@ -184,8 +185,10 @@ class EntryRoutes:
         )
         try:
             _require_write(grant, view)
-            self._cache.store.check_backlog(0, view.long_lived[0])
+            self._cache.store.check_room(0, view.long_lived[0])
             async with self._uploads.receive(request, view.long_lived[0]) as body:
+                # A body may take long, and its token may have been revoked meanwhile.
+                self._access.grant(request, view.chain[0].project)
                 await self._cache.put(view, form, key, body, upload, visit)
         except (BadRequestError, TooSlowError):
             raise

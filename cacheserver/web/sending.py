@@ -1,14 +1,20 @@
 """Writes a hit's body into a reply that has started."""
 
+from contextlib import AbstractContextManager
+
 from aiohttp import web
 
 from cacheserver.cache import Cache, Hit
 from cacheserver.entries.envelope import CHUNK_SIZE
 from cacheserver.entries.join import CorruptError
 from cacheserver.remote.objects import StoreError
+from cacheserver.traffic import View
+from cacheserver.web.buffers import Buffers
 from cacheserver.web.replies import abort
 
-STREAM_MEMORY = 2 * CHUNK_SIZE
+
+def holding_stream(buffers: Buffers, view: View) -> AbstractContextManager[None]:
+    return buffers.holding(2 * CHUNK_SIZE, share=0.9 if view.long_lived[0] else 0.7)
 
 
 def body_size(hit: Hit) -> int:

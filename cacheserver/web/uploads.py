@@ -62,7 +62,7 @@ class Uploads:
         raise UnsupportedEncodingError(f"Content-Encoding {encoding!r} is not accepted: use zstd, or none")
 
     async def _decoded(self, request: web.BaseRequest) -> AsyncGenerator[bytes]:
-        with self._buffers.holding(_DECODER_MEMORY):
+        with self._buffers.holding(_DECODER_MEMORY, share=0.5):
             decoder = ZstdDecoder(self._decompressed_limit)
             async for chunk in read_chunks(request, self.limit):
                 parts: list[bytes] = []

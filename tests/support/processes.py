@@ -1,6 +1,8 @@
 """Real servers on loopback, for tests and benchmarks."""
 
+import contextlib
 import http.client
+import json
 import os
 import re
 import socket
@@ -208,4 +210,34 @@ class Minio(S3Process):
             },
         )
         self.wait_until(lambda: answers(self.port, "/minio/health/cluster"))
+        return self
+
+
+class Seaweed(S3Process):
+    def start(self):
+        identity = {"name": "test", "credentials": [{"accessKey": ACCESS_KEY, "secretKey": SECRET_KEY}]}
+        config = self.directory / "s3.json"
+        config.write_text(
+            json.dumps({"identities": [{**identity, "actions": ["Admin", "Read", "Write", "List"]}]})
+        )
+        with contextlib.ExitStack() as held:  # All at once, so that they differ.
+            ports = {
+                f"{part}.port{kind}": held.enter_context(
+                    socket.create_server(("127.0.0.1", 0))
+                ).getsockname()[1]
+                for part in ("master", "volume", "filer", "s3")
+                for kind in ("", ".grpc")
+            }
+        self.port = ports["s3.port"]
+        options = {
+            "ip": "127.0.0.1",
+            "dir": self.directory,
+            "s3.config": config,
+            "s3.port.iceberg": 0,
+            **ports,
+        }
+        options |= {"master.telemetry": "false", "master.volumeSizeLimitMB": 32, "volume.max": 100}
+        command = [tool("weed"), "server", "-s3", *(f"-{name}={value}" for name, value in options.items())]
+        self.launch(command, {"HOME": str(self.directory)}, cwd=self.directory)
+        self.wait_until(lambda: answers(self.port, "/status"))
         return self

@@ -1,0 +1,74 @@
+"""Real replicas in the test's own process, whose chores run only when the test says so."""
+
+from cacheserver.accounting import Visit
+from cacheserver.cache import Upload
+from cacheserver.local import sweep
+from cacheserver.local.spool import Spool
+from cacheserver.metrics import Metrics
+from cacheserver.protocol.keys import key_form
+from cacheserver.replica import Replica
+from cacheserver.settings.projects import Project
+from cacheserver.settings.server import Settings
+from cacheserver.settings.values import Bucket
+from cacheserver.views import Views
+
+VIEWS = Views({}, Project())
+MAIN = "p/cpu/main"
+
+
+class Stepped:
+    def __init__(self, folder, objects, **settings):
+        folder.joinpath("incoming").mkdir(parents=True, exist_ok=True)
+        self.objects = objects
+        self.settings = Settings(data_dir=folder, s3_url=Bucket("b", ""), trace_size=0, **settings)
+
+    async def start(self):
+        self.metrics = Metrics()
+        self.replica = Replica(self.settings, self.objects, self.metrics, self.objects.clock)
+        self.cache, self.store, self.remote = self.replica.cache, self.replica.store, self.replica.remote
+        await self.store.disk.residents.load()
+        return self
+
+    async def kill(self):
+        await self.remote.fetcher.close()
+        await self.store.database.close()
+
+    async def put(self, key, body, prefix=MAIN, writer=""):
+        view = VIEWS.of_prefix(prefix)
+        if len(body) <= 1 << 20:
+            return await self.cache.put(view, key_form(key), key, body, Upload(writer), Visit())
+        async with Spool(self.store.disk, True) as spool:
+            await spool.write(body)
+            return await self.cache.put(view, key_form(key), key, spool, Upload(writer), Visit())
+
+    async def delete(self, key, prefix=MAIN):
+        await self.cache.delete(VIEWS.of_prefix(prefix), key, "")
+
+    async def get(self, key, prefix=MAIN, *, counted=True):
+        view = VIEWS.of_prefix(prefix)
+        if not (hit := await self.cache.open(view, key)):
+            return None
+        if counted:
+            self.cache.used(view, key_form(key), hit.position, hit.found, hit.tier, Visit())
+        if isinstance(hit.body, bytes):
+            return hit.body
+        try:
+            return b"".join([chunk async for chunk in self.cache.chunks(hit, hit.body)])
+        finally:
+            hit.body.close()
+
+    async def follow(self):
+        while await self.remote.follower.follow():
+            pass
+
+    async def publish(self):
+        while await self.remote.copier.copy():
+            pass
+        while self.store.index.totals().backlog:
+            await self.remote.uploader.publish()
+
+    async def sweep(self):
+        await sweep.sweep_rows(self.store, rest=0)
+
+    def errors(self, cause):
+        return self.metrics.registry.get_sample_value("cacheserver_errors_total", {"cause": cause}) or 0

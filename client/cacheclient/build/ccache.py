@@ -56,14 +56,14 @@ def start(plan: Plan, folder: Path, launcher: Path, environ: Mapping[str, str]) 
             "remote_only": "true",  # A local cache knows no scopes.
             "temporary_dir": str(folder / "ccache" / "tmp"),
             "stats_log": str(folder / f"{route}.log"),
-            "base_dir": "" if plan.checkout == plan.checkout.parent else str(plan.checkout),
+            "base_dir": _base_dir(plan),
             "hash_dir": "false",
             "sloppiness": "locale",
             "depend_mode": "true" if route == "cuda" else "false",
             "compiler_check": check or "content",
         }
         path = folder / f"{route}.conf"
-        text = "".join(f"{key} = {_escaped(key, value)}\n" for key, value in settings.items())
+        text = "".join(f"{key} = {_escaped(key, value)}\n" for key, value in settings.items() if value)
         path.write_bytes(os.fsencode(text))
         routes[route] = dict.fromkeys("CCACHE_" + name for name in _OVERRULED) | {
             "CCACHE_CONFIGPATH": str(path),
@@ -114,6 +114,12 @@ def _remote_storage(plan: Plan, remote: Remote) -> str:
         attributes += "|helper=_builtin_" if plan.tool.storage_helper else ""
         urls = [url + attributes for url in remote.scope_urls]
     return " ".join(url + ("|read-only" if rank else "") for rank, url in enumerate(urls))
+
+
+def _base_dir(plan: Plan) -> str:
+    """Empty for a path that ccache would misread. Hits in other checkouts are all that this costs."""
+    path = plan.base
+    return "" if os.pathsep in path or "\n" in path or ("$" in path and plan.tool.version < (4, 9)) else path
 
 
 def _escaped(key: str, value: str) -> str:

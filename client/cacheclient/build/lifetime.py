@@ -100,7 +100,7 @@ def _write_settings(plan: Plan, folder: Path, launcher: Path, setup: Setup) -> N
         "tool_path": str(plan.tool.path),
         "tool_version": plan.tool.version,
         "launcher": str(launcher),
-        "checkout": "" if plan.checkout == plan.checkout.parent else str(plan.checkout),
+        "checkout": plan.base,
         "rewrite_debug": plan.rewrite_debug,
         "variables": setup.routes,
     }

@@ -53,6 +53,11 @@ class Plan(NamedTuple):
     """What `run` runs. It may name the CUDA toolkit."""
 
     @property
+    def base(self) -> str:
+        """The checkout, or nothing when that is a root folder, which holds the system's headers too."""
+        return "" if self.checkout == self.checkout.parent else str(self.checkout)
+
+    @property
     def routes(self) -> dict[str, Remote]:
         return {"host": self.host, "cuda": self.cuda}
 

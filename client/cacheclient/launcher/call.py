@@ -78,16 +78,18 @@ class Call:
         # The compiler may be a link to ccache.
         return Child(command, self.environ | {"CCACHE_DISABLE": "1"}).wait()
 
-    def run_after_failure(self, command: list[str]) -> int:
+    def run_after_failure(self, command: list[str], stderr: bytes) -> int:
         """Only the compiler can say whether the tool or the code is at fault, so its answer is final."""
         status = self.run_plain(command)
         if status == 0:
-            self.note("error", f"{self.tool} failed on a compile that the compiler passes")
+            _, found, said = stderr.decode(errors="replace").partition("ccache: error: ")
+            cause = ": " + said.partition("\n")[0].strip() if found else ""
+            self.note("error", f"{self.tool} failed on a compile that the compiler passes{cause}")
         return status
 
     def run_cached(self, command: list[str], environ: dict[str, str], plain: list[str] | None = None) -> int:
         status, stdout, stderr = self.run_tool(command, environ)
         if status != 0:
-            return self.run_after_failure(plain or command)
+            return self.run_after_failure(plain or command, stderr)
         show(stdout, stderr)
         return 0

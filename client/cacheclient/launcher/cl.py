@@ -64,7 +64,7 @@ def _run_cached(call: Call, cl: str, words: list[str]) -> int:
     quiet = _command(call, cl, cl_arguments.without_show_includes(words), "quiet")
     status, stdout, stderr = call.run_tool(quiet, environ)
     if lister.wait() != 0 or status != 0:
-        return call.run_after_failure(command)
+        return call.run_after_failure(command, stderr)
     lines = read(call.scratch("listing.err")).splitlines(keepends=True)
     mark = prefix.rstrip().encode(errors="surrogateescape")
     show(stdout + b"".join(line for line in lines if line.startswith(mark)), stderr)

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 _SEPARATE_VALUE = {"D", "U", "I", "FI", "FU", "AI", "Tc", "Tp", "imsvc", "external:I", "Xclang", "mllvm", "o"}
 _SEPARATE_VALUE |= {"Fo:", "Fd:", "Fe:", "Fp:", "Fi:", "sourceDependencies", "reference", "headerUnit"}
 _MAX_RESPONSE_FILES = 100
+_SPACES = str.maketrans("\t\r\n", "   ")
 
 
 def decode(content: bytes) -> str:
@@ -30,8 +31,8 @@ def decode(content: bytes) -> str:
 
 def split(text: str) -> list[str]:
     """Splits as Windows programs do: backslashes are literal, except in a run that ends at a quote."""
-    if '"' not in text and text.isascii():
-        return text.split()
+    if '"' not in text:
+        return [word for word in text.translate(_SPACES).split(" ") if word]
     words: list[str] = []
     for line in text.replace("\r", "\n").split("\n"):
         word, started, quoted, slashes, closed = "", False, False, 0, False

@@ -51,7 +51,7 @@ def run(call: Call, nvcc: str, compile: Compile, toolkit: str, plain: list[str])
 
     compiler_status, reason = marshal.loads(read(call.scratch(OUTCOME))) if compiled else (0, "")
     if status != 0 and not compiler_status and not reason:
-        return call.run_after_failure(plain)
+        return call.run_after_failure(plain, stderr)
     if compiler_status == 0:
         if compile.depfile:
             files = depfile.parse(os.fsdecode(read(headers)))

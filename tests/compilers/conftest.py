@@ -1,0 +1,36 @@
+import uuid
+
+import pytest
+
+from tests.compilers.jobs import Job
+from tests.support.processes import Server
+
+
+def pytest_make_parametrize_id(val, argname):
+    return "-".join(val) if argname == "which" else None
+
+
+@pytest.fixture(scope="session")
+def shared_server(tmp_path_factory):
+    with Server(tmp_path_factory.mktemp("compilers-server")) as server:
+        yield server
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    (tmp_path / "checkout").mkdir()
+    return tmp_path / "checkout"
+
+
+@pytest.fixture
+def start_job(shared_server, checkout):
+    """Starts jobs of one new project: `start_job(CCACHE, "--share-host", branch="x", checkout=other)`."""
+    project, jobs = uuid.uuid4().hex, []
+
+    def start(which, *options, checkout=checkout, **settings):
+        jobs.append(Job(shared_server.url, project, which, checkout, *options, **settings))
+        return jobs[-1]
+
+    yield start
+    for job in jobs:
+        job.stop()

@@ -1,0 +1,118 @@
+"""cl through the launcher, with clang-cl standing in for it."""
+
+import shutil
+
+import pytest
+
+from tests.compilers.jobs import ALL_TOOLS, BOTH_TOOLS, CCACHE, run, script, write
+from tests.support.tools import tool
+
+SOURCES = {"src/a.c": '#include "a.h"\nint a = A;\n', "include/a.h": "#define A 1\n"}
+CMAKE_LISTS = """cmake_minimum_required(VERSION 3.18)
+project(p C)
+add_library(p OBJECT src/a.c)
+target_include_directories(p PRIVATE include)
+"""
+CROSS = ["-DCMAKE_SYSTEM_NAME=Windows", "-DCMAKE_C_COMPILER_FORCED=1", "-DCMAKE_BUILD_TYPE=Debug"]
+
+
+@pytest.fixture
+def cl(tmp_path):
+    """Without __clang__, sccache takes it for MSVC. It logs its arguments, one on a line."""
+    log = f'printf "%s\\n" "$@" >>{tmp_path}/cl.log'
+    return script(tmp_path / "bin/cl", f'{log}\nexec {tool("clang-cl-19")} -U__clang__ "$@"')
+
+
+def logged(cl):
+    return (cl.parent.parent / "cl.log").read_text().splitlines()
+
+
+@pytest.mark.parametrize("which", ALL_TOOLS)
+def test_zi_is_cached_as_z7_wherever_it_is_given(start_job, checkout, cl, which):
+    job = start_job(which)
+    utf16 = '/ZI /D "TEXT=\\"é b\\""\r\n'.encode("utf-16")
+    write(checkout, SOURCES | {"utf16.rsp": utf16, "utf8.rsp": "\ufeff-Zi /O1\n"})
+    for options, variables in [
+        (["/Zi", "/Fda.pdb"], {}),
+        (["@utf16.rsp"], {}),
+        (["@utf8.rsp"], {}),
+        ([], {"CL": "/O2", "_CL_": "/Zi"}),
+    ]:
+        write(checkout, {"src/a.c": f'const char *options = "{options}";\n'})
+        command = [cl, "/nologo", "-c", "src/a.c", "-Iinclude", "/Foa.obj", *options]
+        assert [job.compile(*command, **variables).kind for _ in range(2)] == ["miss", "hit"], options
+        assert b".debug$T" in (checkout / "a.obj").read_bytes()
+    assert not {"/Zi", "-Zi", "/ZI"} & set(logged(cl))
+    assert any(word.endswith('TEXT="é b"') for word in logged(cl))
+
+
+@pytest.mark.parametrize("which", BOTH_TOOLS)
+def test_keep_pdb_leaves_zi_alone(start_job, checkout, cl, which):
+    job = start_job(which, "--keep-pdb")
+    write(checkout, SOURCES)
+    assert job.compile(cl, "/c", "src/a.c", "/Iinclude", "/Zi").kind == "uncacheable"
+    assert "/Zi" in logged(cl) and "/Z7" not in logged(cl)
+
+
+@pytest.mark.parametrize("name", ["cl", "clang-cl"])
+@pytest.mark.parametrize("which", ALL_TOOLS)
+def test_show_includes_names_this_checkouts_headers(start_job, tmp_path, cl, which, name):
+    compiler = cl if name == "cl" else tool("clang-cl-19")
+    for folder, kind in (("one", "miss"), ("two", "hit")):
+        place = write(tmp_path / folder, SOURCES)
+        job = start_job(which, checkout=place)
+        outcome = job.compile(compiler, "-c", "/WX", "/showIncludes", f"-I{place}/include", "src/a.c")
+        (line,) = outcome.stdout.splitlines()
+        assert (place / line.removeprefix("Note: including file: ")).resolve() == place / "include/a.h"
+        assert outcome.kind == kind
+        job.stop()
+
+
+@pytest.mark.parametrize("which", BOTH_TOOLS)
+def test_show_includes_names_a_new_header_that_changes_nothing_yet(start_job, checkout, cl, which):
+    job = start_job(which)
+    write(checkout, SOURCES)
+    command = [cl, "/c", "/showIncludes", "/Iinclude", "src/a.c"]
+    job.compile(*command)
+    write(checkout, {"include/a.h": '#include "new.h"\n', "include/new.h": "#define A 1\n"})
+    assert "new.h" in job.compile(*command).stdout
+
+
+@pytest.mark.parametrize("which", BOTH_TOOLS)
+def test_ninja_rebuilds_after_an_edit_in_the_checkout_that_hit(start_job, tmp_path, which):
+    cl = script(tmp_path / "bin/cl", f'exec {tool("clang-cl-19")} "$@"')
+    for folder, kind in (("one", "miss"), ("two", "hit")):
+        place = write(tmp_path / folder, SOURCES | {"CMakeLists.txt": CMAKE_LISTS})
+        job = start_job(which, checkout=place, environment={"CC": str(cl)})
+        job.run(tool("cmake"), "-G", "Ninja", "-B", "build", *CROSS)
+        assert "/Zi" in (place / "build/build.ninja").read_text()
+        assert job.run("ninja", "-C", "build").kind == kind
+        assert "no work to do" in job.run("ninja", "-C", "build").stdout
+        write(place, {"include/a.h": f"#define A {len(kind)}\n"})
+        assert job.run("ninja", "-C", "build").kind == "miss"
+        job.stop()
+
+
+def test_the_shim_named_cl_takes_what_msbuild_sends(start_job, checkout, cl):
+    """MSBuild puts the real cl on PATH, and passes everything in one UTF-16 file."""
+    job = start_job(CCACHE)
+    defines = " ".join(f"/D NAME_{number}" for number in range(3000))
+    arguments = f'/c /Iinclude /Zi /nologo {defines} /Fo"out/" /Fd"out/vc143.pdb" /TC src/a.c'
+    write(checkout, SOURCES | {"tmp.rsp": arguments.encode("utf-16"), "out/unused": ""})
+    shim = shutil.which("cl", path=job.environment["CACHECLIENT_SHIMS"])
+    path = f"{job.environment['CACHECLIENT_SHIMS']}:{cl.parent}:{job.environment['PATH']}"
+    for kind in ("miss", "hit"):
+        assert job.run(shim, "@tmp.rsp", PATH=path).kind == kind
+        (checkout / "out/a.obj").unlink()
+    job.stop()
+    run([shim, "@tmp.rsp"], checkout, job.outside | {"PATH": path})
+    assert logged(cl)[-1] == "@tmp.rsp"
+
+
+@pytest.mark.parametrize("which", BOTH_TOOLS)
+def test_a_compile_error_keeps_its_output_and_status(start_job, checkout, cl, which):
+    job = start_job(which)
+    write(checkout, SOURCES | {"include/a.h": "#define A\n"})
+    command = [cl, "/c", "/showIncludes", "/Iinclude", "src/a.c"]
+    plain = run(command, checkout, job.outside, check=False)
+    assert job.compile(*command, check=False)[:3] == (1, plain.stdout, plain.stderr)

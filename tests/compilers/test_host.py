@@ -1,0 +1,186 @@
+"""gcc through the shell launcher, and what happens when the tool fails."""
+
+import os
+import shutil
+
+import psutil
+import pytest
+
+from tests.compilers.jobs import (
+    ALL_TOOLS,
+    BOTH_TOOLS,
+    CCACHE,
+    OLD_CCACHE,
+    OLD_SCCACHE,
+    SCCACHE,
+    run,
+    script,
+    write,
+)
+from tests.support.processes import wait_for
+from tests.support.tools import tool
+
+
+def processes_of(job, name):
+    found = []
+    for process in psutil.process_iter(["name", "environ", "cmdline"]):
+        words = [*(process.info["environ"] or {}).values(), *(process.info["cmdline"] or ())]
+        if name in process.info["name"] and any(word.startswith(str(job.folder)) for word in words):
+            found.append(process)
+    return found
+
+
+def gcc_parts():
+    """Lets a copy of gcc's driver find the rest of the compiler."""
+    cc1 = run(["gcc", "-print-prog-name=cc1"], "/", os.environ.copy()).stdout
+    return {"COMPILER_PATH": os.path.dirname(cc1)}
+
+
+def kill(job, name):
+    (process,) = processes_of(job, name)
+    process.kill()
+    wait_for(lambda: not processes_of(job, name), f"{name} to end")
+
+
+@pytest.mark.parametrize("which", ALL_TOOLS)
+def test_hits_survive_another_checkout_and_a_freshly_unpacked_compiler(start_job, tmp_path, which):
+    for name, kind in (("one", "miss"), ("other one", "hit")):
+        place = write(tmp_path / name, {"a.c": "#include <a.h>\n#warning careful\n", "include/a.h": "int a;"})
+        gcc = shutil.copy(os.path.realpath(tool("gcc")), place / "gcc")
+        job = start_job(which, checkout=place, environment={"LANG": "C" if kind == "miss" else "C.UTF-8"})
+        outcome = job.compile(gcc, "-g", "-c", place / "a.c", f"-I{place}/include", **gcc_parts())
+        assert outcome.kind == kind and outcome.stderr.count("warning: #warning careful") == 1
+        assert job.stop()["languages"].keys() == {"C" if which[0] == "ccache" else "C/C++"}
+
+
+@pytest.mark.parametrize("which", BOTH_TOOLS)
+def test_a_runners_local_cache_carries_nothing_from_a_pull_request(start_job, checkout, tmp_path, which):
+    local = {"CCACHE_DIR": str(tmp_path / "local"), "SCCACHE_DIR": str(tmp_path / "local")}
+    write(checkout, {"a.c": "int a;\n"})
+    for branch, kind in (("refs/pull/1", "miss"), ("main", "miss"), ("refs/pull/2", "hit")):
+        job = start_job(which, branch=branch, environment=local)
+        assert job.compile("gcc", "-c", "a.c").kind == kind
+        assert job.run(which[0], "gcc", "-O1", "-c", "a.c").kind == kind
+        job.stop()
+
+
+@pytest.mark.parametrize("which", BOTH_TOOLS)
+def test_another_compiler_behind_the_same_path_misses(start_job, checkout, tmp_path, which):
+    job = start_job(which)
+    write(checkout, {"a.c": "int a;\n"})
+    gcc = script(tmp_path / "gcc", f'exec {tmp_path}/real "$@"')
+    for release, kind in ((1, "miss"), (2, "miss"), (1, "hit")):
+        script(tmp_path / "real", f'[ "$1" != --version ] || exec echo gcc {release}\nexec gcc "$@"')
+        assert job.compile(gcc, "-c", "a.c").kind == kind
+
+
+def test_a_binary_that_is_replaced_in_mid_job_misses(start_job, checkout, tmp_path):
+    job = start_job(CCACHE)
+    write(checkout, {"a.c": "int a;\n"})
+    for release, kind in ((2, "miss"), (2, "hit"), (1, "miss")):
+        (tmp_path / "gcc").write_bytes(tool("gcc").read_bytes() + bytes([release]))
+        (tmp_path / "gcc").chmod(0o755)
+        os.utime(tmp_path / "gcc", (release, release))
+        assert job.compile(tmp_path / "gcc", "-c", "a.c", **gcc_parts()).kind == kind
+
+
+@pytest.mark.parametrize("which", [OLD_CCACHE, SCCACHE])
+def test_march_native_is_keyed_by_what_it_means(start_job, checkout, tmp_path, which):
+    job = start_job(which)
+    write(checkout, {"a.c": "int a;\n"})
+    replace = 'for w; do shift; [ "$w" = -march=native ] && w=-march=$CPU; set -- "$@" "$w"; done'
+    gcc = script(tmp_path / "gcc", f'{replace}\nexec gcc "$@"')
+    kinds = [job.compile(gcc, "-march=native", "-c", "a.c", CPU=cpu).kind for cpu in ("haswell", "core2") * 2]
+    assert kinds == ["miss", "miss", "hit", "hit"]
+
+
+@pytest.mark.parametrize("which", [CCACHE, OLD_CCACHE])
+@pytest.mark.parametrize("name", ["a$b", "a:b#c'd"])
+def test_a_checkout_with_an_odd_name_is_cached(start_job, tmp_path, which, name):
+    job = start_job(which, checkout=write(tmp_path / name, {"a.c": "int a;\n"}))
+    assert [job.compile("gcc", "-c", job.checkout / "a.c").kind for _ in range(2)] == ["miss", "hit"]
+
+
+def test_nodirect_closes_shadowing_for_host_compilers(start_job, checkout):
+    job = start_job(CCACHE, environment={"CCACHE_NODIRECT": "1"})
+    write(checkout, {"a.c": "#include <a.h>\n", "first/unused.h": "", "second/a.h": "int old;\n"})
+    command = ["gcc", "-c", "a.c", "-Ifirst", "-Isecond"]
+    assert [job.compile(*command).kind for _ in range(2)] == ["miss", "hit"]
+    write(checkout, {"first/a.h": "int shadowing;\n"})
+    assert job.compile(*command).kind == "miss" and b"shadowing" in (checkout / "a.o").read_bytes()
+
+
+def test_no_python_starts_for_gcc(start_job, checkout):
+    job = start_job(CCACHE)
+    write(checkout, {"a.c": "int a;\n"})
+    spy = script(job.own / "python", f"touch {checkout}/python-ran")
+    with (job.folder / "build/settings.sh").open("a") as settings:
+        settings.write(f"_cc_python={spy}\n")
+    assert job.compile("gcc", "-c", "a.c").kind == "miss" and not (checkout / "python-ran").exists()
+    job.compile(script(job.own / "nvcc", ""))
+    assert (checkout / "python-ran").exists()
+
+
+@pytest.mark.parametrize("which", BOTH_TOOLS)
+def test_errors_links_and_standard_input_behave_as_without_the_cache(start_job, checkout, which):
+    job = start_job(which)
+    write(checkout, {"bad.c": "int a = ;\n", "main.c": "int main() {}\n"})
+    plain = run(["gcc", "-c", "bad.c"], checkout, job.outside, check=False)
+    outcome = job.compile("gcc", "-c", "bad.c", check=False)
+    assert (outcome.status, outcome.stderr, outcome.kind) == (1, plain.stderr, "plain")
+    assert job.compile("gcc", "main.c").kind == "plain" and (checkout / "a.out").exists()
+    job.run("sh", "-c", "echo 'int piped;' | $CC -x c -c - -o piped.o")
+    assert b"piped" in (checkout / "piped.o").read_bytes()
+    assert job.compile("gcc", "-c", "main.c", "main.c").uncacheable == {"several sources in one call": 1}
+    missing = job.compile("no-such-compiler", check=False)
+    assert missing.status == 127 and "no-such-compiler" in missing.stderr
+
+
+@pytest.mark.parametrize("name", ["ccache", "sccache"])
+def test_a_tool_that_breaks_does_not_fail_the_build(start_job, checkout, tmp_path, name):
+    real = tool(*(CCACHE if name == "ccache" else SCCACHE))
+    job = start_job(
+        script(
+            tmp_path / name, f'case $1 in --*) exec {real} "$@";; esac\necho {name}: error: oops >&2; exit 9'
+        )
+    )
+    write(checkout, {"a.cpp": "int a;\n"})
+    cl = script(tmp_path / "cl", f'exec {tool("clang-cl-19")} "$@"')
+    for command in (["g++", "-o", "out"], [tool("nvcc"), "-o", "out"], [cl, "/Foout"]):
+        outcome = job.compile(*command, "-c", "a.cpp")
+        assert outcome.errors[f"{name} failed on a compile that the compiler passes: oops"] == 1
+        assert outcome.stderr == ""
+        next(checkout.glob("out*")).unlink()
+
+
+def test_a_job_folder_that_cannot_be_written_does_not_fail_the_build(start_job, checkout):
+    job = start_job(CCACHE)
+    write(checkout, {"a.cpp": "int a;\n"})
+    shutil.rmtree(job.folder / "build/calls")
+    outcome = job.compile(tool("nvcc"), "-c", "a.cpp")
+    assert list(outcome.errors) == ["the launcher failed: No such file or directory"]
+    assert (checkout / "a.o").exists()
+
+
+@pytest.mark.parametrize("which", [SCCACHE, OLD_SCCACHE])
+def test_a_dead_daemon_starts_again_and_ends_with_the_job(start_job, checkout, which):
+    job = start_job(which, environment={"http_proxy": "http://127.0.0.1:9", "SCCACHE_SERVER_PORT": "9"})
+    write(checkout, {"a.c": "int a;\n"})
+    job.compile("gcc", "-c", "a.c")
+    kill(job, "sccache")
+    assert job.compile("gcc", "-c", "a.c").hits == {"C/C++": 1}
+    assert ["daemon stopped" in cause for cause in job.stop()["errors"]] == [True]
+    wait_for(lambda: not processes_of(job, "sccache"), "the daemon to end", timeout=10)
+
+
+@pytest.mark.parametrize("which", [*BOTH_TOOLS, OLD_CCACHE])
+def test_the_build_goes_on_with_no_agent_and_no_daemon(start_job, checkout, which):
+    job = start_job(which)
+    write(checkout, {"a.c": "int a;\n"})
+    kill(job, "python")
+    for dead in range(2):
+        if dead and which == SCCACHE:
+            kill(job, "sccache")
+        assert job.compile("gcc", "-c", "a.c").stderr == ""
+        (checkout / "a.o").unlink()
+    assert job.stop()["fault"]

@@ -1,0 +1,205 @@
+"""nvcc through the launcher. Where device code is beside the point, a .cpp source keeps nvcc quick."""
+
+import pytest
+
+from tests.compilers.jobs import (
+    BOTH_TOOLS,
+    CCACHE,
+    OLD_CCACHE,
+    OLD_SCCACHE,
+    SCCACHE,
+    run,
+    script,
+    write,
+)
+from tests.support.tools import tool
+
+KERNEL = "__global__ void kernel(int *out) { *out = 1; }\n"
+MARKED = "const char *mark = MARK;\n"
+
+
+@pytest.fixture
+def nvcc():
+    return tool("nvcc", "13.0")
+
+
+def mark(text):
+    return f'#define MARK "mark-{text}"\n'
+
+
+def holds(path, text):
+    return f"mark-{text}".encode() in path.read_bytes()
+
+
+SHADOWS = {
+    "an earlier folder": ("#include <lib/a.h>", "first/lib/a.h"),
+    "a folder that did not exist": ("#include <lib/a.h>", "absent/lib/a.h"),
+    "beside the source": ('#include "lib/a.h"', "src/lib/a.h"),
+    "beside a header": ("#include <outer/b.h>", "second/outer/lib/a.h"),
+    "a name made by a macro": ("#define S(x) #x\n#include S(lib/a.h)", "src/lib/a.h"),
+    "a name with ..": ('#include "../second/lib/a.h"', "project/second/lib/a.h"),
+    "a linked folder": ("#include <linked/a.h>", "first/linked/a.h"),
+    "a standard header": (
+        '#include <stddef.h>\n#ifndef MARK\n#define MARK "mark-old"\n#endif',
+        "first/stddef.h",
+    ),
+    "CPATH": ("#include <only_system.h>", "cpath/only_system.h"),
+    "a forced include": ("", "forced.h"),
+    "__has_include": (
+        '#if __has_include(<n/x.h>)\n#include <n/x.h>\n#else\n#include "lib/a.h"\n#endif',
+        "first/n/x.h",
+    ),
+}
+
+
+@pytest.mark.parametrize("which", [CCACHE, OLD_CCACHE])
+def test_a_new_header_that_would_be_found_first_is_noticed(start_job, checkout, nvcc, which):
+    job = start_job(which)
+    old = {name: mark("old") for name in ("second/lib/a.h", "system/only_system.h", "second/forced.h")}
+    write(checkout, old | {"second/outer/b.h": '#include "lib/a.h"\n', "first/unused.h": ""})
+    (checkout / "second/linked").symlink_to("lib")
+    for case in SHADOWS if which == CCACHE else ["an earlier folder"]:
+        include, shadow = SHADOWS[case]
+        source = "project/src/a.cpp" if ".." in case else "src/a.cpp"
+        write(checkout, {source: f"// {case}\n{include}\n{MARKED}"})
+        command = [nvcc, "-c", source, "-o", "a.o", "-Iabsent,first", "-I", "second", "-isystem", "system"]
+        command += [] if include else ["-include", "forced.h"]
+
+        def compile(command=command):
+            return job.compile(*command, CPATH="cpath").kind
+
+        assert [compile(), compile()] == ["miss", "hit"] and holds(checkout / "a.o", "old"), case
+        write(checkout, {shadow: mark("new")})
+        assert [compile(), compile()] == ["miss", "hit"] and holds(checkout / "a.o", "new"), case
+        (checkout / shadow).unlink()
+        compile()
+        assert holds(checkout / "a.o", "old"), case
+
+
+def test_an_unrelated_new_file_costs_no_hit_and_a_broken_shadow_leaves_no_object(start_job, checkout, nvcc):
+    job = start_job(CCACHE)
+    write(checkout, {"a.cpp": "#include <lib/a.h>\n" + MARKED, "second/lib/a.h": mark("old")})
+    command = [nvcc, "-c", "a.cpp", "-Ifirst", "-Isecond"]
+    job.compile(*command)
+    write(checkout, {"first/lib/generated.h": ""})
+    assert job.compile(*command).kind == "hit"
+    write(checkout, {"first/lib/a.h": "#error shadowed\n"})
+    outcome = job.compile(*command, check=False)
+    assert outcome.status == 1 and "#error shadowed" in outcome.stderr
+    assert not (checkout / "a.o").exists()
+
+
+@pytest.mark.parametrize("which", BOTH_TOOLS)
+def test_a_compile_error_keeps_its_output_and_status(start_job, checkout, nvcc, which):
+    job = start_job(which)
+    write(checkout, {"a.cu": "#error no good\n"})
+    plain = run([nvcc, "-c", "a.cu"], checkout, job.outside, check=False)
+    outcome = job.compile(nvcc, "-c", "a.cu", check=False)
+    assert (outcome.status, outcome.stdout, outcome.stderr) == (plain.returncode, plain.stdout, plain.stderr)
+    assert outcome.status != 0 and outcome.kind == "plain"
+
+
+@pytest.mark.parametrize("which", [OLD_CCACHE, OLD_SCCACHE])
+def test_older_tools_replay_warnings_and_write_the_dependency_file(start_job, checkout, nvcc, which):
+    job = start_job(which)
+    write(checkout, {"a.cu": '#include "a b.h"\n__global__ void k() { int unused; }\n', "a b.h": ""})
+    options = ["--generate-dependencies-with-compile", "--dependency-output", "deps.d", "-MT", "target"]
+    for kind in ("miss", "hit"):
+        outcome = job.compile(nvcc, "-c", "a.cu", "-std", "c++17", *options)
+        assert outcome.kind == kind
+        assert outcome.stderr.count('"unused" was declared') == 1 and "cacheclient" not in outcome.stderr
+        dependencies = (checkout / "deps.d").read_text()
+        assert dependencies.startswith("target : ") and "a\\ b.h" in dependencies
+        (checkout / "deps.d").unlink()
+
+
+def test_what_cannot_be_cached_soundly_is_compiled_and_counted(start_job, checkout, nvcc):
+    job = start_job(CCACHE)
+    embeds = 'asm(".incbin \\"data\\"");\n'
+    write(
+        checkout, {"a.cpp": "int a;\n", "embeds.cpp": embeds, "time.cpp": "auto t = __TIME__;", "data": "x"}
+    )
+    for arguments, reason in [
+        (["a.cpp", "-arch=native"], "nvcc -arch=native"),
+        (["a.cpp", "-Xcompiler", "-O2,-march=native"], "-march=native"),
+        (["a.cpp", "--keep"], "nvcc -keep"),
+        (["a.cpp", "-Xcompiler=--coverage"], "--coverage"),
+        (["embeds.cpp"], "embeds a file"),
+        (["time.cpp"], "__TIME__"),
+    ] * 2:
+        outcome = job.compile(nvcc, "-c", "-o", "a.o", *arguments)
+        assert [reason in text for text in outcome.uncacheable] == [
+            True
+        ] and not outcome.hits + outcome.errors
+        (checkout / "a.o").unlink()
+    assert job.compile(nvcc, "-c", "a.cpp", NVCC_APPEND_FLAGS="-arch=native").kind == "uncacheable"
+    assert job.compile(nvcc, "--version").kind == "plain"
+
+
+def test_device_lto_builds_under_sccache(start_job, checkout, nvcc):
+    write(checkout, {"a.cu": KERNEL})
+    outcome = start_job(SCCACHE).compile(nvcc, "-dc", "a.cu", "-gencode", "arch=compute_80,code=lto_80")
+    assert outcome.uncacheable == {"device LTO, which sccache breaks": 1} and (checkout / "a.o").exists()
+
+
+def test_a_known_bad_pair_is_bypassed_with_a_warning(start_job, checkout, nvcc, tmp_path):
+    reports_13_3 = "sed 's/VER_MINOR__=0/VER_MINOR__=3/'"
+    newer = script(
+        tmp_path / "nvcc", f'[ "$1" = --dryrun ] || exec {nvcc} "$@"\n{nvcc} "$@" 2>&1 | {reports_13_3}'
+    )
+    write(checkout, {"a.cpp": "int a;\n"})
+    job = start_job(SCCACHE)
+    assert [job.compile(newer, "-c", "a.cpp").kind for _ in range(2)] == ["uncacheable"] * 2
+    assert ["CUDA 13.3" in warning for warning in job.stop()["warnings"]] == [True]
+
+
+def test_hits_survive_another_checkout_and_a_freshly_unpacked_compiler(start_job, checkout, nvcc, tmp_path):
+    host = tmp_path / "host/g++"
+    for place, kind in ((checkout, "miss"), (tmp_path / "other checkout", "hit")):
+        script(host, 'exec /usr/bin/g++ "$@"')
+        source = '#include "a.h"\nconst char *file = __FILE__;\n' + KERNEL
+        write(place, {"src/a.cu": source, "include/a.h": "", "build/includes.rsp": f'-I"{place}/include"\n'})
+        job = start_job(CCACHE, checkout=place)
+        options = ["-ccbin", host, "--options-file", "includes.rsp", "-lineinfo", "-MD", "-MF", "a.d"]
+        assert job.compile(nvcc, "-c", place / "src/a.cu", *options, cwd=place / "build").kind == kind
+        assert " ../include/a.h" in (place / "build/a.d").read_text()
+        assert b"\0../src/a.cu\0" in (place / "build/a.o").read_bytes()
+        job.stop()
+    job = start_job(CCACHE, checkout=place)
+    write(place, {"include/a.h": "#error the first checkout's header is not this one's\n"})
+    assert job.compile(nvcc, "-c", place / "src/a.cu", *options, cwd=place / "build", check=False).status == 1
+
+
+def test_a_host_compiler_that_appears_earlier_on_path_is_noticed(start_job, checkout, nvcc, tmp_path):
+    job = start_job(CCACHE)
+    write(checkout, {"a.cpp": '#ifndef MARK\n#define MARK "mark-old"\n#endif\n' + MARKED})
+    assert job.compile(nvcc, "-c", "a.cpp").kind == "miss"
+    script(job.own / "gcc", """exec /usr/bin/gcc '-DMARK="mark-new"' "$@" """)
+    assert job.compile(nvcc, "-c", "a.cpp").kind == "miss" and holds(checkout / "a.o", "new")
+
+
+def test_loose_ccache_settings_do_not_reach_nvcc(start_job, checkout, nvcc):
+    job = start_job(CCACHE, environment={"CCACHE_NODEPEND": "1", "CCACHE_IGNOREHEADERS": "include"})
+    for text in ("old", "new"):
+        write(checkout, {"a.cpp": "#include <a.h>\n" + MARKED, "include/a.h": mark(text)})
+        assert job.compile(nvcc, "-c", "a.cpp", "-Iinclude").kind == "miss" and holds(checkout / "a.o", text)
+
+
+def test_a_build_that_calls_ccache_itself_gets_no_stale_object(start_job, checkout, nvcc):
+    job = start_job(CCACHE, environment={"CCACHE_COMPILERCHECK": "content"})
+    write(checkout, {"a.cpp": MARKED})
+    for text in ("old", "new"):  # Stock ccache does not look at this variable.
+        flags = f"-include {write(checkout, {text: mark(text)}) / text}"
+        job.run("ccache", nvcc, "-c", "a.cpp", NVCC_APPEND_FLAGS=flags)
+        assert holds(checkout / "a.o", text)
+
+
+@pytest.mark.parametrize("which", BOTH_TOOLS)
+def test_share_host_compiles_host_objects_once_for_all_cuda_versions(start_job, checkout, nvcc, which):
+    write(checkout, {"a.cpp": "int a;\n"})
+    kinds = []
+    for cuda in ("13.0", "12.6"):
+        job = start_job(which, "--share-host", "--cuda", cuda)
+        kinds += [job.compile(compiler, "-c", "a.cpp").kind for compiler in ("g++", nvcc)]
+        job.stop()
+    assert kinds == ["miss", "miss", "hit", "miss"]

@@ -1,0 +1,96 @@
+"""The wrapper as a Windows program: installed from a wheel into Windows Python, under Wine."""
+
+import io
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+from tests.compilers.jobs import clean_environment
+from tests.support.tools import ROOT, TOOLS, missing
+
+WINDOWS = TOOLS / "windows"
+PYTHON = WINDOWS / "python"
+PACKAGES = PYTHON / "Lib/site-packages"
+
+
+def windows_path(path):
+    return "Z:" + str(path).replace("/", "\\")
+
+
+class Wine:
+    def __init__(self, folder):
+        self.bin = folder / "bin"
+        self.environment = clean_environment() | {
+            "WINEPREFIX": str(WINDOWS / "prefix"),
+            "WINEDEBUG": "-all",
+            "WINEDLLOVERRIDES": "mscoree=;mshtml=",
+            "WINEPATH": ";".join(
+                map(windows_path, [self.bin, PYTHON, PYTHON / "Scripts", PYTHON / "Library/bin"])
+            ),
+        }
+
+    def run(self, *command, cwd=ROOT, variables=None, check=True):
+        """Wine needs pipes for its output, and a detached process keeps the one for standard error open."""
+        with subprocess.Popen(
+            ["wine", *map(str, command)],
+            cwd=cwd,
+            env=self.environment | (variables or {}),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+        ) as process:
+            stdout, status = process.stdout.read(), process.wait()
+            os.set_blocking(process.stderr.fileno(), False)
+            stderr = process.stderr.read() or b""
+        result = subprocess.CompletedProcess(
+            command, status, stdout.decode(), stderr.decode(errors="replace")
+        )
+        assert not check or result.returncode == 0, result.stdout + result.stderr
+        return result
+
+    def server(self, *arguments):
+        subprocess.run(arguments, env=self.environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+
+    def program(self, name, source):
+        """An .exe that runs Python source, made as pip makes one."""
+        archive = io.BytesIO()
+        with zipfile.ZipFile(archive, "w") as files:
+            files.writestr("__main__.py", source)
+        stub = (PACKAGES / "pip/_vendor/distlib/t64.exe").read_bytes()
+        shebang = f"#!{windows_path(PYTHON / 'python.exe')}\n".encode()
+        (self.bin / name).write_bytes(stub + shebang + archive.getvalue())
+
+
+@pytest.fixture(scope="session")
+def wine(tmp_path_factory):
+    if not (WINDOWS / ".installed").exists() or not shutil.which("wine"):
+        missing("Windows Python or Wine", "run `make test-windows`")
+    folder = tmp_path_factory.mktemp("windows")
+    wine = Wine(folder)
+    wine.bin.mkdir()
+    (WINDOWS / "prefix").mkdir(exist_ok=True)
+    wine.server("wineserver", "--persistent")
+    try:
+        wine.server("wine", "winecfg", "-v", "win10")
+        subprocess.run(
+            [sys.executable, "-m", "pip", "wheel", "--quiet", "--no-deps", "-w", folder, ROOT], check=True
+        )
+        wheel = windows_path(next(folder.glob("*.whl")))
+        wine.run("python", "-m", "pip", "install", "--no-index", "--no-deps", "--force-reinstall", wheel)
+        for path in (
+            PACKAGES / "bin/ccache.exe",
+            PACKAGES / "bin/sccache.exe",
+            WINDOWS / "bcryptprimitives.dll",
+        ):
+            shutil.copy(path, wine.bin)
+        driver = [windows_path(PACKAGES / "ziglang/zig.exe"), "clang", "--driver-mode=cl"]
+        wine.program(
+            "cl.exe", f"import subprocess, sys\nsys.exit(subprocess.call({driver!r} + sys.argv[1:]))\n"
+        )
+        yield wine
+    finally:
+        wine.server("wineserver", "--kill")  # Only this prefix's, which was started above.

@@ -70,17 +70,18 @@ def fold(table: dict[Scope, Series], limit: int) -> None:
     """Shrinks the table to `limit` rows, at least one, and keeps every count.
 
     A row that has to go is added to its parent, whose last named field is empty: first the ref goes,
-    then the CUDA version, then the project. Short-lived refs go first, and the idle before the busy.
+    then the CUDA version, then the project. The longest idle go first, but a long-lived branch counts
+    as a week less idle than it is, and a parent outlasts the longest period.
     """
+
+    def worth(scope: Scope) -> float:
+        days = 31 if not scope.ref else 7 if table[scope].long_lived else 0
+        return table[scope].latest + days * 86400
+
     while len(table) > limit:
-        for scope in sorted(table, key=lambda scope: (table[scope].long_lived, table[scope].latest)):
+        for scope in sorted(table, key=worth):
             if len(table) <= limit:
                 break
             if scope.project:
                 parent = Scope(scope.project if scope.cuda else "", scope.cuda if scope.ref else "", "")
-                series = table.pop(scope)
-                if parent in table:
-                    table[parent].absorb(series)
-                else:
-                    series.long_lived = True
-                    table[parent] = series
+                table.setdefault(parent, Series(long_lived=False)).absorb(table.pop(scope))

@@ -35,6 +35,7 @@ jobs:
           server: ${{ vars.CACHE_SERVER }}
           tool: sccache
       # MSBuild takes the properties that lead it to the cache from the environment (docs/msvc.md).
+      # It caches what cl compiles. Only Ninja also caches .cu files.
       - run: cmake -B build -G "Visual Studio 17 2022" -A x64
       - run: cmake --build build --config Release --parallel
       - if: always()

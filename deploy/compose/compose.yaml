@@ -1,4 +1,4 @@
-# From the repository's root:  docker compose -f deploy/compose/compose.yaml up -d
+# In this folder:  docker compose up -d
 #
 # Secrets are made on the first start. Every port is on loopback until PUBLISH says otherwise.
 name: cacheserver

@@ -23,12 +23,12 @@ def token_command(*arguments: str) -> str:
 
 def make_secrets(key: Path, folder: Path) -> None:
     if not key.exists():
-        token_command("new-key", "--auth-key-file", str(key))
+        token_command("new-key")
     if os.geteuid() == 0:
         for path in (key.parent, *key.parent.iterdir()):
             os.chown(path, SERVER_USER, SERVER_USER)
     # Made anew each time, so that it follows a rotated key.
-    (folder / "metrics-token").write_text(token_command("--auth-key-file", str(key), "--metrics", "--ttl", "5y"))
+    (folder / "metrics-token").write_text(token_command("--metrics", "--ttl", "5y"))
     if not (folder / "grafana-password").exists():
         (folder / "grafana-password").write_text(secrets.token_urlsafe(24))
 

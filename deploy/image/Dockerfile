@@ -14,7 +14,7 @@ COPY --from=build /opt/cacheserver /opt/cacheserver
 # Group 0 may write too, for platforms that choose the user id themselves.
 RUN echo 'cacheserver:x:10001:10001::/nonexistent:/usr/sbin/nologin' >> /etc/passwd \
     && echo 'cacheserver:x:10001:' >> /etc/group \
-    && install -d -o 10001 -g 0 -m 770 /data
+    && install -d -o 10001 -g 0 -m 770 /data /keys
 ENV PATH=/opt/cacheserver/bin:$PATH \
     PYTHONDONTWRITEBYTECODE=1 \
     PYTHONUNBUFFERED=1 \

@@ -74,6 +74,14 @@ def test_a_flood_of_refs_keeps_the_totals_and_the_branches(history):
     assert report(history, ref=MAIN.ref)["total"]["hits"] == 7
 
 
+def test_dead_branches_make_room_for_a_new_pull_request(history):
+    for number in range(MAX_SCOPES):
+        build(history, NOON - 10 * 86400, MAIN._replace(ref=f"refs/heads/{number}"), hits=1)
+    build(history, NOON, pull(1), hits=1)
+    assert [row["ref"] for row in report(history)["scopes"]] == ["refs/pull/1"]
+    assert [row["hits"] for row in report(history, period="30d")["projects"]] == [MAX_SCOPES + 1]
+
+
 @given(
     st.lists(st.builds(Scope, *[st.sampled_from("abcd")] * 3), min_size=1, unique=True),
     st.integers(1, 10),

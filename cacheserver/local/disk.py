@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from cacheserver.errors import DiskFullError, UnavailableError
-from cacheserver.eviction.evictor import Evictor
+from cacheserver.eviction.evictor import SHARED, Evictor
 from cacheserver.limits import WAIT_SECONDS
 from cacheserver.local import budget
 from cacheserver.local.blobs import BlobFiles
@@ -146,7 +146,7 @@ class Disk:
         elif slot is None or not self.files.holds(digest, blob):  # The copy there may be damaged.
             self.files.write(digest, blob)
         if slot is not None:
-            self.residents.hit(slot, traits, now)
+            self.residents.hit(slot, traits | SHARED, now)
             return False
         new_slot, room = self.residents.free_slot(), self.files.room(content.blob_size)
         self._index.add_blob(new_slot, digest, room, compile_ms, traits, now)

@@ -63,8 +63,8 @@ def sealed_size(tail: bytes) -> int:
     _, size, version, _ = TRAILER.unpack(tail[-TRAILER.size :])
     if version > FORMAT:
         raise NewerFormatError(f"it has format {version}, and this version reads format {FORMAT}")
-    if size > _MAX_BODY_SIZE:
-        raise FormatError("its index is too large")
+    if not version or size > _MAX_BODY_SIZE:
+        raise FormatError("its trailer is damaged")
     return int(size + TRAILER.size)
 
 

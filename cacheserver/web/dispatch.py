@@ -57,7 +57,8 @@ class Dispatcher:
         elapsed = time.perf_counter() - started
         self._latency[operation].observe(elapsed)
         if log.isEnabledFor(logging.DEBUG):
-            shown = path if operation != "refused" else "(refused)"  # A mistyped URL may hold a token.
+            # A path that has not been parsed may be a mistyped URL with a token in it.
+            shown = "-" if operation == "refused" or request.method in WEBDAV_METHODS else path
             log.debug("%s %s %d %.1f ms", request.method, shown, reply.status, elapsed * 1000)
         return reply
 

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import psutil
 
+from cacheclient.handle import command
 from tests.support.tools import SCRIPTS, tool
 
 COMPILE = 'for file; do "$CMAKE_C_COMPILER_LAUNCHER" gcc -c "$file" || exit; done'
@@ -122,6 +123,11 @@ class StartedJob:
 
     def put(self, key, body):
         assert self.request("PUT", key, body)[0] == 201
+
+    def prefetched(self):
+        """How many entries have arrived so far."""
+        state = command(self.folder, self.record["port"], self.record["secret"], "check", None, 60)
+        return state["counts"].get("prefetched", 0)
 
     def compile(self, sources):
         environment = {

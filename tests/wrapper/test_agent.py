@@ -1,5 +1,6 @@
 """The agent's protocols and its upload queue, driven as a tool drives them."""
 
+import io
 import json
 import random
 import shutil
@@ -7,6 +8,7 @@ import socket
 import struct
 import time
 
+from cacheclient.agent.spool import CHUNK, Spool
 from tests.support.processes import wait_for
 from tests.wrapper.runner import key
 
@@ -46,10 +48,10 @@ def test_large_and_empty_entries_make_the_round_trip(runner):
 
 def test_the_queue_is_bounded_and_drops_are_counted(runner, gateway):
     gateway.set("hang", only="PUT ")
-    job = runner.start("--queue-size", "1MiB", "--prefetch-size", "0")
+    job = runner.start("--queue-size", "3MiB", "--prefetch-size", "0")
     for number in range(30):
-        job.put(key(number), bytes(100_000))
-    assert sum(file.stat().st_size for file in (job.folder / "spool").iterdir()) == 1_000_000
+        job.put(key(number), bytes(300_000))
+    assert sum(file.stat().st_size for file in (job.folder / "spool").iterdir()) == 3_000_000
     gateway.set(None)
     gateway.drop_connections()
     report = job.stop()
@@ -137,3 +139,14 @@ def test_a_first_build_stops_asking_until_another_job_has_stored_something(
     assert job.get(key(150)) == b"own"
     shared_server.put(f"/cache/{project}/cpu/main/{key('other')}", b"other")
     wait_for(lambda: job.get(key("other")), timeout=10)
+
+
+def test_small_entries_spill_to_disk_and_give_their_room_back(tmp_path):
+    spool, data = Spool(str(tmp_path)), random.Random(0).randbytes(CHUNK)
+    bodies = [spool.receive(io.BytesIO(data).read, CHUNK) for _ in range(200)]
+    assert 100 < len(list(tmp_path.iterdir())) < 200
+    assert all(b"".join(body.chunks()) == data for body in bodies)
+    bodies.clear()
+    wait_for(lambda: not list(tmp_path.iterdir()))
+    bodies.append(spool.receive(io.BytesIO(data).read, CHUNK))
+    assert not list(tmp_path.iterdir())

@@ -34,10 +34,6 @@ def keys(leg, count):
     return [key((leg, number)) for number in range(count)]
 
 
-def spooled(job):
-    return list((job.folder / "spool").iterdir())
-
-
 def test_a_pull_request_streams_mains_list_and_counts_only_what_it_uses(
     runner, gateway, shared_server, project
 ):
@@ -45,7 +41,7 @@ def test_a_pull_request_streams_mains_list_and_counts_only_what_it_uses(
     store(runner, names)
     gateway.requests.clear()
     job = runner.start("--branch", "refs/pull/1")
-    wait_for(lambda: len(spooled(job)) == 100)
+    wait_for(lambda: job.prefetched() == 100)
     transfers = replay(job, names[:60])
     assert (transfers["prefetched"], transfers["prefetched_used"], gateway.lookups()) == (100, 60, [])
     assert [hit for _, _, used in gateway.seen("/used/") for hit in json.loads(used)["hits"]] == names[:60]
@@ -55,7 +51,7 @@ def test_an_unchanged_list_is_not_stored_again(runner, gateway):
     store(runner, keys("all", 10))
     gateway.requests.clear()
     job = runner.start()
-    wait_for(lambda: len(spooled(job)) == 10)
+    wait_for(lambda: job.prefetched() == 10)
     replay(job, keys("all", 10))
     assert not gateway.seen("PUT ")
 
@@ -80,7 +76,7 @@ def test_a_rebased_pull_request_also_streams_its_bases_newer_list(runner):
 def test_it_backs_off_when_the_build_misses(runner):
     store(runner, keys("old", 400))
     job = runner.start()
-    wait_for(lambda: len(spooled(job)) == 128)
+    wait_for(lambda: job.prefetched() == 128)
     for name in keys("new", 50):
         assert job.get(name) is None
     assert job.stop()["transfers"]["prefetched"] == 128
@@ -90,9 +86,9 @@ def test_it_keeps_within_its_budget_and_goes_on_as_entries_are_used(runner):
     names = keys("all", 120)
     store(runner, names)
     job = runner.start("--prefetch-size", "40kB")
-    wait_for(lambda: len(spooled(job)) > 30)
+    wait_for(lambda: job.prefetched() > 30)
     time.sleep(0.2)
-    assert sum(file.stat().st_size for file in spooled(job)) <= 40_000
+    assert job.prefetched() * len(body(names[0])) <= 40_000
     assert replay(job, names)["prefetched_used"] > 60
 
 
@@ -110,9 +106,10 @@ def test_a_lookup_never_waits_for_it(runner, gateway):
 def test_a_write_replaces_what_was_prefetched(runner, gateway):
     store(runner, [key(1)])
     job = runner.start()
-    wait_for(lambda: spooled(job))
+    wait_for(job.prefetched)
     job.put(key(1), b"newer")
-    wait_for(lambda: not spooled(job))
+    wait_for(lambda: len(gateway.seen(key(1))) == 2)
+    time.sleep(0.2)
     assert job.get(key(1)) == b"newer"
 
 

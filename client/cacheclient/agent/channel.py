@@ -24,7 +24,7 @@ from cacheclient.session import Session
 from cacheserver.protocol import batch
 
 _MAX_OPEN_MISSES = 4096
-_MAX_KEPT_MANIFESTS = 128  # Each is at most two bodies of spool.CHUNK in memory.
+_MAX_KEPT_MANIFESTS = 512  # More than the compiles that run at once.
 
 T = TypeVar("T")
 

@@ -73,7 +73,7 @@ class Lookups:
                     lookup.progressed = time.monotonic()
                 return data
 
-            return self._spool.receive(watched, size, in_memory_up_to=CHUNK)
+            return self._spool.receive(watched, size)
 
         try:
             (answer,) = read_batch(self._session, self._session.address(cuda), [key], receive)

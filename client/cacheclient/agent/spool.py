@@ -1,8 +1,8 @@
-"""Entries' bytes on their way through the agent: on disk, unless they are small and about to be sent."""
+"""Entries' bytes on their way through the agent. Small ones share some memory; the rest are on disk."""
 
 import itertools
 import os
-import time
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from queue import SimpleQueue
@@ -10,7 +10,9 @@ from queue import SimpleQueue
 from cacheclient.agent.threads import spawn
 
 CHUNK = 256 << 10
-_REMOVALS_GATHER = 0.05  # Seconds, so that a busy agent does not wake a thread for each.
+_MEMORY = 24 << 20  # Writing, reading and removing a file costs more than all else that a hit needs.
+_OVERHEAD = 1024  # Counted for each entry in memory.
+
 Read = Callable[[int], bytes]
 
 
@@ -19,14 +21,13 @@ class SpoolError(Exception):
 
 
 class Body:
-    """An entry. Its file goes with the last reference, so a reader never races with a remover."""
+    """An entry. Its room is given back with the last reference, so a reader never races with a remover."""
 
-    __slots__ = ("_head", "_path", "_remove", "compile_ms", "size")
+    __slots__ = ("_head", "_path", "_spool", "compile_ms", "size")
 
-    def __init__(
-        self, size: int, head: bytes, path: str | None = None, remove: Callable[[str], None] | None = None
-    ) -> None:
-        self.size, self._head, self._path, self._remove = size, head, path, remove
+    def __init__(self, size: int, head: bytes, path: str | None = None, spool: "Spool | None" = None) -> None:
+        """`head` is the whole entry, or its first bytes when there is a `path`."""
+        self.size, self._head, self._path, self._spool = size, head, path, spool
         self.compile_ms = 0
 
     @property
@@ -48,8 +49,8 @@ class Body:
             write(chunk)
 
     def __del__(self) -> None:
-        if self._path and self._remove:
-            self._remove(self._path)
+        if self._spool:
+            self._spool.release(self.size, self._path)
 
 
 class Spool:
@@ -57,15 +58,20 @@ class Spool:
         os.makedirs(folder, exist_ok=True)
         self._prefix = os.path.join(folder, "")
         self._numbers = itertools.count()
+        self._free = _MEMORY
+        self._lock = threading.RLock()  # A finaliser may run while its own thread holds it.
         self._unused: SimpleQueue[str] = SimpleQueue()
         spawn(self._remove_unused)
 
-    def receive(self, read: Read, size: int, *, in_memory_up_to: int = 0) -> Body:
+    def receive(self, read: Read, size: int) -> Body:
         chunks = read_chunks(read, size)
-        if size <= in_memory_up_to:
-            return Body(size, b"".join(chunks))
-        first, path = next(chunks), f"{self._prefix}{next(self._numbers)}"
-        body = Body(size, first[:4], path, self._unused.put)
+        first = next(chunks, b"")
+        with self._lock:
+            if len(first) == size and size + _OVERHEAD <= self._free:
+                self._free -= size + _OVERHEAD
+                return Body(size, first, None, self)
+        path = f"{self._prefix}{next(self._numbers)}"
+        body = Body(size, first[:4], path, self)
         with ExitStack() as stack:
             file = None
             for chunk in itertools.chain([first], chunks):  # The sender's errors pass, and the disk's do not.
@@ -79,11 +85,16 @@ class Spool:
                     raise SpoolError(f"the agent cannot write to {self._prefix}: {error.strerror}") from None
         return body
 
+    def release(self, size: int, path: str | None) -> None:
+        if path:
+            self._unused.put(path)
+            return
+        with self._lock:
+            self._free += size + _OVERHEAD
+
     def _remove_unused(self) -> None:
         """On some disks a removal takes milliseconds, which no compile should wait for."""
         while True:
-            if self._unused.empty():
-                time.sleep(_REMOVALS_GATHER)
             with suppress(OSError):
                 os.unlink(self._unused.get())
 

@@ -40,6 +40,17 @@ tools: $(VENV)  ## Install ccache, sccache, MinIO, nvcc and the like into .tools
 demo: tools  ## Build a small C++ and CUDA project cold, then warm
 	$(BIN)/python -m benchmarks.demo
 
+benchmark: tools  ## Measure builds and requests beside nginx and S3 (installing the peers needs root)
+	scripts/install-tools peers
+	$(BIN)/python -m benchmarks.speed
+
+benchmark-scale: tools  ## Measure a 1 GiB entry, and a million entries on disk and in a bucket
+	scripts/install-tools peers
+	$(BIN)/python -m benchmarks.scale
+
+soak: tools  ## Ten minutes of 1,000 connections, a small disk and a failing S3
+	$(BIN)/python -m benchmarks.soak
+
 $(VENV): pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv

@@ -129,7 +129,7 @@ class _Client(_End):
     def data_received(self, data):
         link, fault = self.link, None
         if request := _REQUEST.match(data):
-            link.requests[request[1].decode()] += 1
+            link.requests["LIST" if b"list-type=" in request[2] else request[1].decode()] += 1
             if link.random.random() < link.failing:
                 fault = link.random.choice(("throttle", "drop", "lose reply"))
         if fault == "throttle":

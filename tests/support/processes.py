@@ -190,11 +190,15 @@ class S3Process(Process):
 
 
 class Minio(S3Process):
+    def __init__(self, directory, niceness=0):
+        super().__init__(directory)
+        self.niceness = niceness
+
     def start(self):
         self.port = self.port or free_port()
         self.launch(
             [
-                tool("minio"),
+                *("nice", "-n", self.niceness, tool("minio")),
                 "server",
                 "--quiet",
                 "--address",

@@ -1,0 +1,60 @@
+"""Fills a data directory or a bucket with many entries, through the server's own code but without HTTP."""
+
+import asyncio
+import time
+from pathlib import Path
+
+from cacheserver.accounting import Visit
+from cacheserver.cache import Upload
+from cacheserver.local.directory import DataDirectory
+from cacheserver.metrics import Metrics
+from cacheserver.remote.s3 import S3Store
+from cacheserver.replica import Replica
+from cacheserver.settings.projects import Project
+from cacheserver.settings.server import Settings
+from cacheserver.settings.values import Bucket
+from cacheserver.views import Views
+from tests.support.entries import ccache_entry, ccache_key, noise
+
+DISK_SIZE = 20 << 30
+ENTRIES_PER_PACK = 200  # As many as a full pack holds at the usual 80 KB an entry.
+_SCOPES = [
+    f"p/{cuda}/{branch}" for cuda in ("cpu", "12.4", "12.6", "13.0") for branch in ("main", "release/1")
+]
+
+
+def path_of(number: int) -> str:
+    return f"/cache/{_SCOPES[number // ENTRIES_PER_PACK % len(_SCOPES)]}/{ccache_key(number)}"
+
+
+def entry(number: int) -> bytes:
+    return ccache_entry(noise(number, 200))
+
+
+async def fill_disk(data: Path, count: int) -> None:
+    settings, views = Settings(data_dir=data, disk_size=DISK_SIZE, trace_size=0), Views({}, Project())
+    with DataDirectory(data).own():
+        replica = Replica(settings, None, Metrics())
+        await replica.store.disk.residents.load()
+        for number in range(count):
+            view = views.of_prefix(_SCOPES[number // ENTRIES_PER_PACK % len(_SCOPES)])
+            await replica.cache.put(
+                view, "ccache", ccache_key(number), entry(number), Upload("", 1000), Visit()
+            )
+            await asyncio.sleep(0)
+        await replica.stop(0)
+
+
+async def publish(data: Path, bucket: str, endpoint: str) -> None:
+    """Uploads a filled directory, and writes a checkpoint."""
+    # The pack size follows the bucket's size. This gives small entries as many packs as usual ones.
+    size = 16 * ENTRIES_PER_PACK * len(entry(0))
+    settings = Settings(data_dir=data, disk_size=DISK_SIZE, s3_url=Bucket(bucket, ""), s3_size=size)
+    metrics = Metrics()
+    objects = S3Store(Bucket(bucket, ""), endpoint, metrics)
+    replica = Replica(settings, objects, metrics, time.time)
+    await replica.store.disk.residents.load()
+    await replica.remote.drain(3600)
+    await replica.remote.checkpoints.write()
+    await replica.stop(0)
+    objects.close()

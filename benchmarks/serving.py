@@ -1,0 +1,157 @@
+"""What the server spends on a request, beside nginx and MinIO: `python -m benchmarks.serving`."""
+
+import itertools
+import json
+import multiprocessing
+import os
+import statistics
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from benchmarks import load
+from benchmarks.figures import Figure, report
+from benchmarks.peers import MIB, Nginx
+from cacheserver.protocol import batch
+from tests.support.entries import ac_key, ccache_entry, ccache_key, noise
+from tests.support.processes import Minio, Server, request, wait_for
+from tests.support.tools import SCRIPTS
+
+ROUNDS = 3
+SCOPE = "p/12.4/main"
+KIB = 1024
+
+
+def entries(name: object, count: int, size: int) -> list[tuple[str, bytes]]:
+    """Valid ccache entries that all differ, so that each is checked, split and written."""
+    names = [(name, number) for number in range(count)]
+    return [(f"/cache/{SCOPE}/{ccache_key(each)}", ccache_entry(noise(each, size))) for each in names]
+
+
+def medians(*measures: Callable[[], float]) -> list[float]:
+    """Takes turns, so that a slow spell of the machine falls on all alike."""
+    rounds = [[measure() for measure in measures] for _ in range(ROUNDS)]
+    return [statistics.median(each) for each in zip(*rounds, strict=True)]
+
+
+def beside_nginx(folder: Path) -> Iterator[Figure]:
+    stored, small = entries("hits", 1000, 64 * KIB), entries("batch", 1000, 16 * KIB)
+    paths, numbers = [path for path, _ in stored], itertools.count()
+    key_file = folder / "key"
+    key_file.write_text(os.urandom(32).hex())
+    make_token = [
+        SCRIPTS / "cacheserver",
+        "token",
+        "--auth-key-file",
+        key_file,
+        "--project",
+        "p",
+        "--write",
+        "main",
+    ]
+    token = subprocess.check_output(make_token, text=True).strip()
+    with (
+        Nginx(folder / "nginx") as nginx,
+        Server(folder / "memory") as server,
+        Server(folder / "disk", "--memory-size", "0") as from_disk,
+        Server(folder / "tokens", "--auth-key-file", key_file) as guarded,
+    ):
+        for each in (nginx, server, from_disk, guarded):
+            load.send(each, "PUT", stored + small, token)
+        peer, memory, disk, checked = medians(
+            *(lambda each=each: load.read(each, paths).cpu_us for each in (nginx, server, from_disk)),
+            lambda: load.read(guarded, paths, token=token).cpu_us,
+        )
+        yield Figure("CPU per 64 KiB hit from memory", memory, "µs", "nginx", peer, "cost", 3)
+        yield Figure("CPU per 64 KiB hit from disk", disk, "µs", "nginx", peer, "cost", 6)
+        yield Figure("CPU per hit with a token", checked, "µs", "without", memory, "cost", 1.1)
+
+        def store(each: Server) -> float:
+            return load.send(each, "PUT", entries(next(numbers), 3000, 64 * KIB))[0] / 3000 * 1e6
+
+        peer, ours = medians(lambda: store(nginx), lambda: store(server))
+        yield Figure("CPU per 64 KiB store", ours, "µs", "nginx WebDAV", peer, "cost", 3)
+
+        def read_batches() -> float:
+            keys = batch.encode_keys(path.removeprefix(f"/cache/{SCOPE}/") for path, _ in small)
+            cpu, received = load.send(
+                server, "POST", [(f"/api/v1/batch/{SCOPE}?prefetch=1", keys)] * 60, at_once=4
+            )
+            if received < 60 * len(small) * 16 * KIB:
+                raise RuntimeError("the batches did not hit")
+            return cpu / 60 / len(small) * 1e6
+
+        peer, ours = medians(lambda: load.read(nginx, [path for path, _ in small]).cpu_us, read_batches)
+        yield Figure("CPU per 16 KiB entry of a batch", ours, "µs", "nginx per GET", peer, "cost", 1)
+
+
+def beside_minio(folder: Path) -> Iterator[Figure]:
+    stored = entries("hits", 300, 64 * KIB)
+    with Minio(folder / "minio") as minio, Server(folder / "rate") as server:
+        client, bucket = minio.client(), minio.new_bucket()
+        rule = {
+            "Effect": "Allow",
+            "Principal": "*",
+            "Action": "s3:GetObject",
+            "Resource": f"arn:aws:s3:::{bucket}/*",
+        }
+        client.put_bucket_policy(
+            Bucket=bucket, Policy=json.dumps({"Version": "2012-10-17", "Statement": [rule]})
+        )
+        for path, body in stored:
+            client.put_object(Bucket=bucket, Key=path[1:], Body=body)
+        load.send(server, "PUT", stored)
+        peer, ours = medians(
+            lambda: load.read(minio, [f"/{bucket}{path}" for path, _ in stored]).per_second,
+            lambda: load.read(server, [path for path, _ in stored]).per_second,
+        )
+    yield Figure("64 KiB hits", ours, "/s", "MinIO", peer, "gain", 5)
+
+
+def upload_for_ever(port: int) -> None:
+    os.nice(19)
+    body = bytearray(noise("large", 32 * MIB))
+    for number in itertools.count():
+        body[:16] = os.urandom(16)
+        request(port, "PUT", f"/cache/{SCOPE}/{ac_key(number)}", body)
+
+
+def under_pressure(folder: Path) -> Iterator[Figure]:
+    """MinIO and the uploader stand for other machines, so they get only the CPU that is left."""
+    small = entries("small", 300, 16 * KIB)
+    paths = [path for path, _ in small]
+    with Minio(folder / "minio", niceness=19) as minio:
+        bucket = ["--s3-url", f"s3://{minio.new_bucket()}", "--s3-endpoint", minio.url]
+        with Server(folder / "pressed", "--disk-size", "400MiB", *bucket) as server:
+            load.send(server, "PUT", small)
+            wait_for(lambda: not server.metric("s3_backlog_bytes"))
+            idle = load.read(server, paths, 10).p99_ms
+            uploader = multiprocessing.Process(target=upload_for_ever, args=[server.port])
+            uploader.start()
+            try:
+                wait_for(lambda: server.metric("evictions_total"), timeout=120, interval=0.5)
+                names = "received_bytes_total", "evicted_bytes_total", "s3_bytes_total"
+                before = [server.metric(name) for name in names]
+                busy = load.read(server, paths, 20).p99_ms
+                moved = [
+                    (server.metric(name) - start) / MIB for name, start in zip(names, before, strict=True)
+                ]
+            finally:
+                uploader.kill()
+    if not all(moved):
+        raise RuntimeError(f"the background work stood still: {moved}")
+    print("Meanwhile: {:.0f} MiB uploaded, {:.0f} MiB evicted, {:.0f} MiB to and from S3".format(*moved))
+    yield Figure("p99 of 16 KiB hits during uploads, eviction and S3", busy, "ms", "idle", idle, "cost", 5)
+
+
+def measure() -> Iterator[Figure]:
+    for part in (beside_nginx, beside_minio, under_pressure):
+        with tempfile.TemporaryDirectory() as folder:
+            for figure in part(Path(folder)):
+                print(*figure.cells(), sep="  ", flush=True)
+                yield figure
+
+
+if __name__ == "__main__":
+    report("serving", list(measure()))

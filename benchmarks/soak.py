@@ -1,0 +1,134 @@
+"""1,000 connections, a disk a tenth the size of the data, and S3 faults: `make soak`."""
+
+import argparse
+import asyncio
+import hashlib
+import itertools
+import os
+import random
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+import aiohttp
+import uvloop
+
+from benchmarks.figures import Figure, report
+from benchmarks.peers import MIB, memory
+from tests.support.entries import ac_key, noise
+from tests.support.link import Link
+from tests.support.processes import Minio, Server
+from tests.support.tools import SCRIPTS
+
+CONNECTIONS = 1000
+KEYS = 40_000
+PAUSE = 2.0  # The mean time between one connection's requests.
+POOL = noise("pool", 8 * MIB)
+# What S3 does, in turn: seconds, the link's mode, and the share of requests that fail.
+WEATHER = [(40, "up", 0.0), (40, "up", 0.3), (8, "down", 0.0), (24, "up", 0.05), (8, "silent", 0.0)]
+
+
+def body(key: int, version: int) -> bytes:
+    """It starts with its key and version, so that a reader can tell what it must be."""
+    chance = random.Random(key)
+    size = 3 * MIB if key % 500 == 0 else min(int(chance.lognormvariate(10.6, 0.9)), MIB)
+    start = int.from_bytes(hashlib.sha256(b"%d.%d" % (key, version)).digest()[:4]) % (4 * MIB)
+    return b"%10d%10d" % (key, version) + POOL[start : start + size]
+
+
+async def connection(url: str, token: str, seed: int, until: float, outcomes: Counter) -> None:
+    chance, headers = random.Random(seed), {"Authorization": f"Bearer {token}"}
+    async with aiohttp.ClientSession(
+        headers=headers, connector=aiohttp.TCPConnector(keepalive_timeout=600)
+    ) as session:
+        while await asyncio.sleep(chance.expovariate(1 / PAUSE), time.monotonic() < until):
+            key = int(KEYS * chance.random() ** 2)
+            path = f"{url}/cache/p/cpu/{'main' if key % 3 else f'refs/pull/{key % 20}'}/{ac_key(key)}"
+            try:
+                async with session.get(path) as reply:
+                    found = await reply.read()
+                outcomes[f"GET {reply.status}"] += 1
+                if reply.status == 200 and found != body(key, int(found[10:20])):
+                    outcomes["wrong"] += 1
+                if reply.status == 404 or chance.random() < 0.02:
+                    async with session.put(path, data=body(key, chance.randrange(10**9))) as reply:
+                        outcomes[f"PUT {reply.status}"] += 1
+            except aiohttp.ClientError:
+                outcomes["cut short"] += 1
+
+
+async def soak(server: Server, link: Link, token: str, seconds: int) -> tuple[Counter, list[float]]:
+    async def weather() -> None:
+        for length, link.mode, link.failing in itertools.cycle(WEATHER):
+            link.cut()
+            await asyncio.sleep(length)
+
+    until, outcomes, samples = time.monotonic() + seconds, Counter(), []
+    changing = asyncio.create_task(weather())
+    clients = asyncio.gather(
+        *(connection(server.url, token, seed, until, outcomes) for seed in range(CONNECTIONS))
+    )
+    while time.monotonic() < until:
+        await asyncio.sleep(1)
+        samples.append(memory(server))
+        if len(samples) % 30 == 0:
+            print(f"{len(samples):4} s  {samples[-1]:4.0f} MiB  {dict(sorted(outcomes.items()))}", flush=True)
+    await clients
+    changing.cancel()
+    return outcomes, samples
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=int, default=600)
+    seconds = parser.parse_args().seconds
+    resource.setrlimit(
+        resource.RLIMIT_NOFILE, (4 * CONNECTIONS, resource.getrlimit(resource.RLIMIT_NOFILE)[1])
+    )
+    disk_size = sum(len(body(key, 0)) for key in range(KEYS)) // 10
+    with (
+        tempfile.TemporaryDirectory() as name,
+        Minio(Path(name, "minio")) as minio,
+        Link(minio.port, 0.01) as link,
+    ):
+        (key_file := Path(name, "key")).write_text(os.urandom(32).hex())
+        make_token = [SCRIPTS / "cacheserver", "token", "--auth-key-file", key_file, "--admin"]
+        token = subprocess.check_output(make_token, text=True).strip()
+        options = [
+            "--s3-url",
+            f"s3://{minio.new_bucket()}",
+            "--s3-endpoint",
+            link.url,
+            "--auth-key-file",
+            key_file,
+        ]
+        with Server(
+            Path(name, "server"), "--disk-size", disk_size, "--memory-size", "32MiB", *options
+        ) as server:
+            outcomes, samples = uvloop.run(soak(server, link, token, seconds))
+            counted = ("s3_errors_total", "evictions_total", "stored_bytes_total")
+            print({name: int(server.metric(name, token)) for name in counted}, "disk size", disk_size)
+    quarter = len(samples) // 4
+    early, late = statistics.median(samples[quarter : 2 * quarter]), statistics.median(samples[-quarter:])
+    figures = [
+        Figure(f"Wrong replies among {outcomes['GET 200']:,} hits", outcomes["wrong"], "", target=0),
+        Figure(
+            f"5xx among {outcomes.total():,} requests",
+            sum(n for kind, n in outcomes.items() if " 5" in kind),
+            "",
+            target=0,
+        ),
+        Figure("Replies cut short, which a tool takes as misses", outcomes["cut short"], ""),
+        Figure("Memory in the last quarter", late, "MiB", "second quarter", early, "cost", 1.1),
+    ]
+    report("soak", figures)
+    sys.exit(not all(figure.is_met for figure in figures))
+
+
+if __name__ == "__main__":
+    main()

@@ -122,7 +122,9 @@ def revoke(key_file: Path | None, text: str) -> None:
     if not TOKEN_ID.fullmatch(token_id):
         token_id = _read(text, "give a token, or the id that `cacheserver token show` prints")[0].id
     keyfile.update_keyring(_required(key_file), lambda old: replace(old, revoked=old.revoked | {token_id}))
-    click.echo(f"Revoked {token_id}. What it wrote stays until `cacheserver purge --writer {token_id}`.")
+    click.echo(
+        f"Revoked {token_id}. Remove what it wrote with `cacheserver purge --project P --writer {token_id}`."
+    )
 
 
 @command.command("new-key")

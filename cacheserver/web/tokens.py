@@ -15,20 +15,21 @@ from cacheserver.web.bodies import read_json
 from cacheserver.web.routing import Route
 
 _DEFAULT_SECONDS = 6 * 3600
+_MAX_BODY_SIZE = 32 << 10  # Anyone may send one. An ID token that lists many groups is the largest.
 
 
 def routes(gate: Gate, rules: Mapping[str, tuple[OidcRule, ...]]) -> list[Route]:
     mint = Mint(gate, rules)
 
     async def exchange(request: web.BaseRequest, _: str) -> web.StreamResponse:
-        body = await read_json(request)
+        body = await read_json(request, _MAX_BODY_SIZE)
         project = normalise_project(_text(body, "project"))
         return _reply(*await mint.exchange(project, _text(body, "id_token").strip()))
 
     async def derive(request: web.BaseRequest, _: str) -> web.StreamResponse:
         authorization = request.headers.get("Authorization")
         gate.check(authorization, None)  # Before a stranger's body is read.
-        body = await read_json(request)
+        body = await read_json(request, _MAX_BODY_SIZE)
         project, ref = normalise_project(_text(body, "project")), normalise_ref(_text(body, "ref"))
         ttl = body.get("ttl", _DEFAULT_SECONDS)
         if type(ttl) not in (int, float) or not 1 <= ttl <= MAX_JOB_SECONDS:

@@ -148,7 +148,10 @@ SPELLINGS = {
     ),
     **dict.fromkeys(
         [
-            *(f"torch/12.4/{ref}" for ref in ("main", MAIN, "%6Dain", "refs%2fheads%2fmain")),
+            *(
+                f"torch/12.4/{ref}"
+                for ref in ("main", MAIN, "main/", "main//", "%6Dain", "refs%2fheads%2fmain")
+            ),
             *("torch%2F12.4%2Fmain", "%74orch/12.4,base=refs~2Fheads~2Fx/main", "torch/12.4,only/main"),
         ],
         ("torch", MAIN),
@@ -184,7 +187,7 @@ SPELLINGS = {
             *(
                 f"torch/12.4/{ref}"
                 for ref in (
-                    *(f"{PULL}\\..\\..\\heads\\main", f"{PULL}%5C..", "/main", "main/", "./main", "main/."),
+                    *(f"{PULL}\\..\\..\\heads\\main", f"{PULL}%5C..", "/main", "main//x", "./main", "main/."),
                     *(
                         "main.",
                         "main.lock",

@@ -70,6 +70,7 @@ def test_bad_requests_for_tokens(start_server, key_file, server):
         ("tokens", good | {"project": "a/b"}, 400, "bad project"),
         *(("tokens", good | {"ttl": ttl}, 400, "ttl must be") for ttl in (0, -1, 10**400, "1h", True, None)),
         ("tokens", [], 400, "JSON object"),
+        ("tokens/exchange", {"project": "torch", "id_token": "x" * 40_000}, 413, "32 KiB"),
         ("tokens/exchange", {"project": "torch", "id_token": 1}, 400, 'needs "id_token"'),
         ("tokens/exchange", {"project": "torch", "id_token": ""}, 403, "has no OIDC rule"),
     ]:

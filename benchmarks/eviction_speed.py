@@ -75,9 +75,9 @@ def with_a_million(policy):
     saved = b"".join(pieces)
     seconds, loading = timed(new().load(rows(), saved))
     return (
-        f"  {policy:7} longest pause: evicting {evicting:.1f} ms, all pinned {pinned:.1f} ms, saving {saving:.1f} ms, "
-        f"loading {max(loading, first_load):.1f} ms; load {seconds:.1f} s; memory {memory / 2**20:.0f} MiB; "
-        f"state {len(saved) / 2**20:.0f} MiB"
+        f"  {policy:7} longest pause: evicting {evicting:.1f} ms, all pinned {pinned:.1f} ms, "
+        f"saving {saving:.1f} ms, loading {max(loading, first_load):.1f} ms; load {seconds:.1f} s; "
+        f"memory {memory / 2**20:.0f} MiB; state {len(saved) / 2**20:.0f} MiB"
     )
 
 

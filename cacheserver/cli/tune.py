@@ -2,7 +2,9 @@
 
 import importlib.util
 import json
+import sys
 from pathlib import Path
+from typing import Any
 
 import click
 from tqdm import tqdm
@@ -84,9 +86,7 @@ def command(
         for policy in dict.fromkeys(policies or _ALL_POLICIES)
     ]
     tried = sorted(set(lifetimes or ([] if as_json and not report else usual_lifetimes(workload))))
-    with tqdm(
-        total=1 + len(setups) + len(tried), desc="replaying", unit="run", leave=False, delay=1
-    ) as progress:
+    with tqdm(total=1 + len(setups) + len(tried), desc="replaying", unit="run", **_progress()) as progress:
         found = study(workload, setups, tried, progress.update)
     advice = advise(found)
     notes += tables.caveats(found)
@@ -103,9 +103,14 @@ def command(
         _write_report(report, click.format_filename(trace.resolve().name), found, advice, notes)
 
 
+def _progress() -> dict[str, Any]:
+    """Nothing for a quick job, and little in a log."""
+    return {"leave": False, "delay": 1, "mininterval": 0.1 if sys.stderr.isatty() else 10}
+
+
 def _read(trace: Path) -> tuple[Workload, list[str]]:
     reader = TraceReader(trace)
-    with tqdm(reader, desc="reading", unit=" events", unit_scale=True, leave=False, delay=1) as events:
+    with tqdm(reader, desc="reading", unit=" events", unit_scale=True, **_progress()) as events:
         workload = Workload(events, reader.from_server)
     if not workload.requests:
         empty = f"{trace} is empty: it has no result that was served or stored. Run some builds first."

@@ -27,7 +27,6 @@ _LOWEST_EXPONENT = frexp(MIN_DENSITY)[1]
 _SHARERS = 3
 _USED_BY_BRANCH = 4
 
-_COMPANION_BYTES = 8192  # A result is of use only with its manifest, which takes room too.
 _SAMPLE = 512
 _HALF_LIFE = 256  # Of what was learned, in ticks for each blob held.
 
@@ -44,7 +43,7 @@ class Payoff(Policy):
     def arrive(self, slot: int) -> int:
         columns = self._columns
         traits, compile_ms = columns.traits[slot], columns.compile_ms[slot]
-        worth = density(columns.size[slot] + _COMPANION_BYTES, compile_ms, self._backed)
+        worth = density(columns.size[slot], compile_ms, self._backed)
         if traits & KIND_BITS != MANIFEST:
             self._recent_results.appendleft((compile_ms, worth))
         elif self._recent_results:
@@ -73,7 +72,7 @@ class Payoff(Policy):
                 columns.marks[slot] += 1
                 columns.note[slot] *= (sharers + 2) / (sharers + 1)
             if columns.traits[slot] & KIND_BITS != MANIFEST:
-                worth = density(columns.size[slot] + _COMPANION_BYTES, columns.compile_ms[slot], False)
+                worth = density(columns.size[slot], columns.compile_ms[slot], False)
                 self._recent_results.appendleft((columns.compile_ms[slot], worth))
         return self.queue(slot)
 

@@ -54,7 +54,8 @@ class TraceReader:
         if data.startswith(b"\x28\xb5\x2f\xfd"):
             raise SetupError(f"{path} is compressed: unpack it with `zstd -d`")
         count, rest = divmod(len(data), _ORACLE.size)
-        rows = _ORACLE.iter_unpack(memoryview(data)[: len(data) - rest])
+        # No memoryview: Python 3.11 can crash when it collects one that an unfinished iterator holds.
+        rows = _ORACLE.iter_unpack(data[: len(data) - rest])
         for number, (seconds, name, size, next_request) in enumerate(rows):
             # The format has no magic number, but a next request lies ahead, or is a mark for "none".
             if not (-2 <= next_request <= 0 or number <= next_request < 2**40 or next_request == 2**63 - 1):

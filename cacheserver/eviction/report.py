@@ -6,7 +6,6 @@ from itertools import cycle
 from pathlib import Path
 
 import jinja2
-from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from cacheserver.eviction import tables
@@ -15,7 +14,6 @@ from cacheserver.eviction.evictor import POLICIES
 from cacheserver.eviction.study import Row, Study
 from cacheserver.units import format_duration, format_size
 
-_STYLE = {"axes.spines.top": False, "axes.spines.right": False, "font.size": 9}
 _NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
 
 
@@ -50,25 +48,25 @@ def _charts(study: Study) -> dict[str, str]:
 
 def _chart(study: Study, rows: list[Row], x: str, y: str, label: Callable[[float], str]) -> str:
     points = [tables.figures(study, row) for row in rows]
-    with rc_context(_STYLE):
-        figure = Figure(figsize=(5.6, 3.5), layout="constrained")
-        axes = figure.subplots()
-        for policy, marker in zip(dict.fromkeys(row.policy for row in rows), cycle("osD^vx")):
-            line = sorted((point[x], point[y]) for point in points if point["policy"] == policy)
-            faint = policy not in POLICIES and rows is study.disks
-            axes.plot(*zip(*line, strict=True), label=policy, marker=marker, ms=4, alpha=0.4 if faint else 1)
-        if (bound := tables.figures(study, study.unlimited).get(y)) is not None:
-            axes.axhline(bound, color="black", linestyle="--", linewidth=1, label="unlimited")
-        ticks = sorted({point[x] for point in points})
-        axes.set_xscale("log")
-        axes.set_xticks(ticks, [label(tick) for tick in ticks])
-        axes.minorticks_off()
-        if y.endswith("rate"):
-            axes.yaxis.set_major_formatter(lambda value, _: f"{value:.1%}")
-        else:
-            axes.set_ylim(0, max(point[y] for point in points) * 1.08 or 1)
-        axes.grid(alpha=0.2)
-        axes.legend(frameon=False)
-        svg = io.StringIO()
-        figure.savefig(svg, format="svg", metadata=_NO_METADATA)
+    figure = Figure(figsize=(6.4, 4), layout="constrained")
+    axes = figure.subplots()
+    for policy, marker in zip(dict.fromkeys(row.policy for row in rows), cycle("osD^vx")):
+        line = sorted((point[x], point[y]) for point in points if point["policy"] == policy)
+        faint = policy not in POLICIES and rows is study.disks
+        axes.plot(*zip(*line, strict=True), label=policy, marker=marker, ms=4, alpha=0.4 if faint else 1)
+    if (bound := tables.figures(study, study.unlimited).get(y)) is not None:
+        axes.axhline(bound, color="black", linestyle="--", linewidth=1, label="unlimited")
+    ticks = sorted({point[x] for point in points})
+    axes.set_xscale("log")
+    axes.set_xticks(ticks, [label(tick) for tick in ticks])
+    axes.minorticks_off()
+    if y.endswith("rate"):
+        axes.yaxis.set_major_formatter(lambda value, _: f"{value:.1%}")
+    else:
+        axes.set_ylim(0, max(point[y] for point in points) * 1.08 or 1)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.2)
+    axes.legend(frameon=False)
+    svg = io.StringIO()
+    figure.savefig(svg, format="svg", metadata=_NO_METADATA)
     return "<svg" + svg.getvalue().partition("<svg")[2]

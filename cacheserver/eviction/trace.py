@@ -39,7 +39,6 @@ class TraceWriter:
         self._written = 0  # To the current file; 0 when there is none.
         self._unstored = 0
         self._failing = False
-        self.dropped = 0  # Events that could not be written.
 
     def hit(self, use: Use, position: int, tier: Tier) -> None:
         self._note_use(use, events.HIT | position << events.POSITION_SHIFT | (tier == "s3") * events.FROM_S3)
@@ -96,7 +95,6 @@ class TraceWriter:
             if not self._failing:
                 log.warning("the trace has a gap until %s can be written: %s", self._directory, error)
             self._failing = True
-        self.dropped += len(rest) // events.EVENT_SIZE
 
     def _append(self, data: memoryview) -> int:
         if not 0 < self._written <= self._file_limit - events.EVENT_SIZE or not self._path.exists():

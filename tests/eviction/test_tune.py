@@ -1,0 +1,134 @@
+import json
+import re
+import shlex
+import sys
+from random import Random
+
+import pytest
+from click.testing import CliRunner
+
+from cacheserver.cli import main
+from cacheserver.eviction import events
+from cacheserver.eviction.study import DAY
+from cacheserver.eviction.trace import trace_files
+from tests.eviction.traces import write_oracle
+
+
+def tune(*arguments):
+    return CliRunner().invoke(main, ["tune", *map(str, arguments)], catch_exceptions=False)
+
+
+@pytest.fixture
+def month(recording):
+    """100 entries of 100 KiB, all used every other day."""
+    for day in range(0, 30, 2):
+        for number in range(100):
+            (recording.hit if day else recording.store)(f"key {number}", size=100 << 10, now=day * DAY)
+    recording.writer.close()
+    return recording.folder
+
+
+def test_it_ends_with_flags_that_the_server_takes(month, start_server):
+    result = tune(month.parent, "--s3")
+    flags = re.search(r"^Use: cacheserver serve (.*)\n  - ", result.stdout, re.MULTILINE)[1]
+    assert flags == "--eviction payoff --disk-size 16MiB --s3-ttl 3d"
+    assert all(
+        word in result.stdout for word in ("unlimited", "s3fifo", "S3 lifetime", "S3 fetches", "$4.32")
+    )
+    assert start_server(*shlex.split(flags)).get("/readyz").status == 200
+
+
+def test_it_says_when_no_size_was_enough(month):
+    assert "a larger disk would lose less" in tune(month, "--size", "4M", "--size", "8M").stdout
+
+
+def test_a_yardstick_is_never_recommended(month):
+    assert "No recommendation" in tune(month, "--policy", "sieve").stdout
+
+
+def test_json_has_a_row_for_each_policy_and_size_and_nothing_else(month):
+    result = tune(trace_files(month)[0], "--json", "--policy", "lru", "--size", "1 GiB", "--size", "4mb")
+    rows = json.loads(result.stdout)
+    assert [(row["policy"], row["size_bytes"], row["requests"], row["misses"]) for row in rows] == [
+        ("lru", 4_000_000, 1500, 1500),
+        ("lru", 1 << 30, 1500, 100),
+    ]
+    assert rows[0]["compile_hours_lost"] == pytest.approx(1500 / 3600)
+    assert "--disk-size 1GiB" in result.stderr
+
+
+def test_json_has_the_lifetimes_that_are_asked_for(month):
+    rows = json.loads(tune(month, "--json", "--policy", "lru", "--size", "1G", "--s3-ttl", "1d").stdout)
+    assert (rows[1]["policy"], rows[1]["s3_ttl_seconds"], rows[1]["misses"]) == ("s3-ttl", DAY, 1500)
+
+
+def test_the_report_stands_alone_and_a_name_stays_text(month, tmp_path):
+    folder = month.rename(tmp_path / "<b>&'x")
+    assert tune(folder, "--policy", "lru", "--report", tmp_path / "report.html").exit_code == 0
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert page.count("<svg") == 5
+    assert "--disk-size 16MiB" in page
+    assert "&lt;b&gt;" in page and "<b>" not in page
+    assert not re.search(r'<script|<link|src=|href="[^#]|url\([^#]', page)
+
+
+def test_a_report_that_cannot_be_made_is_refused_at_once(month, tmp_path, monkeypatch):
+    assert "there is no folder" in tune(month, "--report", tmp_path / "no/report.html").stderr
+    monkeypatch.setitem(sys.modules, "matplotlib", None)
+    result = tune(month, "--report", tmp_path / "report.html")
+    assert (result.exit_code, result.stdout) == (1, "")
+    assert "cacheserver[plot]" in result.stderr
+
+
+def test_a_cut_trace_is_replayed_with_a_note(month):
+    [path] = trace_files(month)
+    path.write_bytes(path.read_bytes()[:-100])
+    result = tune(path, "--policy", "lru")
+    assert result.exit_code == 0
+    assert "1,497 requests" in result.stdout
+    assert "replayed up to the cut" in result.stdout
+
+
+@pytest.mark.parametrize(("keys", "why"), [([0, 1] * 9, "18 of the 1,000"), (range(1500), "asked for twice")])
+def test_a_short_trace_gets_figures_and_no_recommendation(keys, why, tmp_path):
+    result = tune(write_oracle(tmp_path / "t.oracleGeneral.bin", [(key, 100) for key in keys]))
+    assert "No recommendation" in result.stdout and why in result.stdout
+    assert "--disk-size" not in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("1.trace", b"", "is empty"),
+        ("1.trace", events.HEADER, "is empty"),
+        ("1.trace", events.MAGIC + b"\x02", "upgrade cacheserver"),
+        ("access.log", b"GET / 200\n" * 500, "is not a trace"),
+        ("t.oracleGeneral.bin", b"", "is empty"),
+        ("t.oracleGeneral.bin", b"GET / 200\n" * 500, "not in the oracleGeneral format"),
+        ("t.oracleGeneral.bin", Random(0).randbytes(24_000), "not in the oracleGeneral format"),
+        ("t.oracleGeneral.bin.zst", b"\x28\xb5\x2f\xfd" + bytes(100), "zstd -d"),
+        ("", None, "holds no trace"),
+    ],
+    ids=range(9),
+)
+def test_an_empty_or_foreign_trace_gets_a_message(name, content, message, tmp_path):
+    if name:
+        (tmp_path / name).write_bytes(content)
+    result = tune(tmp_path / name)
+    assert (result.exit_code, result.stdout) == (1, "")
+    assert message in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("option", "value", "hint"),
+    [
+        ("--size", "big", "500MB"),
+        ("--size", "0", "at least"),
+        ("--policy", "arc", "gdsf"),
+        ("--s3-ttl", "x", "30d"),
+    ],
+)
+def test_a_wrong_option_names_what_is_accepted(option, value, hint, month):
+    result = tune(month, option, value)
+    assert result.exit_code == 2
+    assert option in result.stderr and hint in result.stderr

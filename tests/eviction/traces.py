@@ -1,0 +1,42 @@
+"""Small traces for tests."""
+
+import hashlib
+import struct
+
+from benchmarks.eviction import load
+from benchmarks.workloads.views import MAIN, view_of
+from cacheserver.eviction.trace import TraceWriter
+from cacheserver.traffic import Kind, Use
+
+PULL = "refs/pull/1"
+START = 1_700_000_000
+
+
+def use(key, ref=MAIN, *, cuda="cpu", blob=None, kind=Kind.RESULT, size=4096, ms=1000, now=0, **rest):
+    digest = hashlib.sha256((blob or key).encode()).digest()
+    view = view_of(cuda, ref, rest.pop("base", None))
+    return Use(START + now, view, "ccache", key, kind, digest, size, size, ms, **rest)
+
+
+class Recording:
+    """Reports to a real `TraceWriter` as the server does."""
+
+    def __init__(self, folder):
+        self.folder, self.writer = folder, TraceWriter(folder, 1 << 30)
+
+    def store(self, *arguments, **options):
+        stored = use(*arguments, **options)
+        self.writer.missed(stored.now, stored.view, stored.tool, stored.kind, 1)
+        self.writer.stored(stored)
+
+    def hit(self, *arguments, position=0, tier="disk", **options):
+        self.writer.hit(use(*arguments, **options), position, tier)
+
+    def workload(self):
+        self.writer.flush()
+        return load(self.folder)
+
+
+def write_oracle(path, requests):
+    path.write_bytes(b"".join(struct.pack("<IQIq", 0, name, size, -1) for name, size in requests))
+    return path

@@ -101,6 +101,41 @@ def test_a_checkout_with_an_odd_name_is_cached(start_job, tmp_path, which, name)
     assert [job.compile("gcc", "-c", job.checkout / "a.c").kind for _ in range(2)] == ["miss", "hit"]
 
 
+@pytest.mark.parametrize("which", BOTH_TOOLS)
+def test_compilers_that_are_links_to_ccache_are_told_apart_and_use_no_local_cache(
+    start_job, checkout, tmp_path, which
+):
+    write(checkout, {"a.c": "int a = RELEASE;\n"})
+    (links := tmp_path / "links").mkdir()
+    for name in ("gcc", "cc"):
+        (links / name).symlink_to(tool(*CCACHE))
+    path = f"{tmp_path}/real:{os.environ['PATH']}"
+    for release in (1, 2):
+        version = f'[ "$1" != --version ] || exec echo cc {release}'
+        script(tmp_path / "real/cc", f'{version}\nexec /usr/bin/gcc -DRELEASE={release} "$@"')
+        job = start_job(which, environment={"PATH": path, "CCACHE_DIR": str(tmp_path / "local")})
+        job.compile(links / "gcc", "-DRELEASE", "-c", "a.c")
+        assert job.compile(links / "cc", "-c", "a.c").kind == "miss"
+        job.stop()
+    assert not [path for path in tmp_path.glob("local/*/*/*") if path.name != "stats"]
+
+
+def test_a_copy_of_the_launcher_stands_for_the_compiler_whose_name_it_has(start_job, checkout):
+    job = start_job(CCACHE)
+    write(checkout, {"a.c": "int a;\n"})
+    shutil.copy(job.launcher, job.own / "gcc")
+    assert [job.run("gcc", "-c", "a.c").kind for _ in range(2)] == ["miss", "hit"]
+
+
+def test_hashdir_keeps_another_folders_debug_information_out(start_job, tmp_path):
+    for name in ("one", "two"):
+        place = write(tmp_path / name, {"a.cpp": "int a;\n"})
+        job = start_job(CCACHE, checkout=place, environment={"CCACHE_HASHDIR": "1"})
+        for compiler in ("g++", tool("nvcc")):
+            job.compile(compiler, "-g", "-c", "a.cpp")
+            assert bytes(place) in (place / "a.o").read_bytes()
+
+
 def test_nodirect_closes_shadowing_for_host_compilers(start_job, checkout):
     job = start_job(CCACHE, environment={"CCACHE_NODIRECT": "1"})
     write(checkout, {"a.c": "#include <a.h>\n", "first/unused.h": "", "second/a.h": "int old;\n"})

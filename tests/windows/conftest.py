@@ -43,7 +43,10 @@ class Wine:
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
         ) as process:
-            stdout, status = process.stdout.read(), process.wait()
+            try:
+                stdout, status = process.stdout.read(), process.wait()
+            finally:
+                process.kill()
             os.set_blocking(process.stderr.fileno(), False)
             stderr = process.stderr.read() or b""
         result = subprocess.CompletedProcess(

@@ -1,13 +1,20 @@
 import json
+import socket
 
 import pytest
 
 from tests.compilers.jobs import write
+from tests.support.processes import wait_for
 from tests.windows.conftest import windows_path
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
 SOURCES = {"src/a.c": '#include "a.h"\nint a = A;\n', "include/a.h": "#define A 1\n", ".git/unused": ""}
 OPTIONS = ["--project", "windows", "--branch", "main", "--strict"]
+
+
+def listens(port):
+    with socket.socket() as connection:
+        return connection.connect_ex(("127.0.0.1", port)) == 0
 
 
 def counts(checkout):
@@ -40,6 +47,9 @@ def test_start_miss_hit_stop(wine, server, tmp_path, tool):
         finally:
             wine.run("cacheclient", "stop", "--report", "report.json", cwd=checkout, variables=variables)
         assert counts(checkout) == expected
+        if tool == "sccache":
+            port = int(variables["SCCACHE_SERVER_PORT"])
+            wait_for(lambda port=port: not listens(port), "the daemon to end")
         header = note.removeprefix("Note: including file: ").removeprefix("Z:").replace("\\", "/")
         assert checkout / header == checkout / "include/a.h"
         objects.append((checkout / "a.obj").read_bytes())

@@ -6,6 +6,7 @@ that has died again, from the same configuration file.
 
 import json
 import os
+import tempfile
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
@@ -46,8 +47,8 @@ def start(plan: Plan, folder: Path, environ: Mapping[str, str]) -> Setup:
     (folder / _DAEMONS).write_text(json.dumps({"tool": str(plan.tool.path), "routes": routes}))
     for variables in routes.values():
         output_of([str(plan.tool.path), "--start-server"], _applied(variables, environ))
-    address = ("SCCACHE_CONF", "SCCACHE_SERVER_UDS", "SCCACHE_SERVER_PORT")
-    direct = {name: value for name in address if (value := routes["host"][name])}
+    exported = ("CCACHE_DISABLE", "SCCACHE_CONF", "SCCACHE_SERVER_UDS", "SCCACHE_SERVER_PORT")
+    direct = {name: value for name in exported if (value := routes["host"][name])}
     return Setup({"cuda": routes["host"]} | routes, direct)
 
 
@@ -68,29 +69,42 @@ def count(folder: Path, tally: Tally, sent: int) -> None:
 
 
 def stop(folder: Path) -> None:
-    _, daemons = _daemons(folder)
+    tool, daemons = _daemons(folder)
     if not daemons:
         return
-    import psutil
-
-    # A compile waits for its own store, so a daemon has nothing to finish. `--stop-server` would miss one
-    # that hangs, or that lost a race for the socket; the configuration's path tells the job's own apart.
-    ours = {variables["SCCACHE_CONF"] for variables in daemons}
-    ended = []
-    for process in psutil.process_iter(["name"]):
-        if "sccache" in (process.info["name"] or ""):
-            with suppress(psutil.Error):
-                environ = process.environ()
-                if environ.get("SCCACHE_START_SERVER") == "1" and environ.get("SCCACHE_CONF") in ours:
-                    ended += [process, *process.children(recursive=True)]
-    for process in ended:
-        with suppress(psutil.Error):
-            process.kill()
+    try:
+        _kill({variables["SCCACHE_CONF"] for variables in daemons})
+    except OSError:  # This system does not let its processes be examined.
+        for variables in daemons:
+            with suppress(ToolError):
+                output_of([tool, "--stop-server"], _applied(variables, os.environ))
     for variables in daemons:
         if (socket := variables["SCCACHE_SERVER_UDS"]) and Path(socket).parent != folder:
             with suppress(OSError):
                 Path(socket).unlink(missing_ok=True)
                 Path(socket).parent.rmdir()
+    with suppress(OSError):
+        (folder / _DAEMONS).unlink()
+
+
+def _kill(configurations: set[str | None]) -> None:
+    """Ends the daemons that were started with one of these files, and what they are running.
+
+    A compile waits for its own store, so a daemon has nothing to finish. `--stop-server` would miss one that
+    hangs, or that lost a race for the socket.
+    """
+    import psutil
+
+    ours = []
+    for process in psutil.process_iter(["name"]):
+        if "sccache" in (process.info["name"] or ""):
+            with suppress(psutil.Error):
+                environ = process.environ()
+                if environ.get("SCCACHE_START_SERVER") and environ.get("SCCACHE_CONF") in configurations:
+                    ours += [process, *process.children(recursive=True)]
+    for process in ours:
+        with suppress(psutil.Error):
+            process.kill()
 
 
 def _configure(plan: Plan, folder: Path, route: str) -> Variables:
@@ -104,6 +118,7 @@ def _configure(plan: Plan, folder: Path, route: str) -> Variables:
         "SCCACHE_CACHED_CONF": str(folder / "sccache-state"),
         "SCCACHE_IDLE_TIMEOUT": str(_IDLE_SECONDS),
         "SCCACHE_DIRECT": "false",  # That mode overlooks shadowing headers.
+        "CCACHE_DISABLE": "1",  # The compiler may be a link to ccache, whose local cache knows no scopes.
         "NO_PROXY": "127.0.0.1",
         "no_proxy": "127.0.0.1",
     }
@@ -117,8 +132,6 @@ def _address(folder: Path, route: str) -> Variables:
         with socket.create_server(("127.0.0.1", 0)) as listener:
             return {"SCCACHE_SERVER_PORT": str(listener.getsockname()[1])}
     if len(os.fsencode(folder / f"{route}.sock")) > _LONGEST_SOCKET_PATH:
-        import tempfile
-
         folder = Path(tempfile.mkdtemp(prefix="cacheclient-", dir="/tmp"))
     return {"SCCACHE_SERVER_UDS": str(folder / f"{route}.sock")}
 

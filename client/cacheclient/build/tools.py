@@ -5,6 +5,7 @@ import re
 import subprocess
 from collections.abc import Mapping
 from pathlib import Path
+from tempfile import TemporaryFile
 
 from cacheclient.build.plan import Tool, ToolError
 from cacheclient.launcher.compilers import TOOLS, candidates
@@ -30,17 +31,21 @@ def find_tool(name: str | None, environ: Mapping[str, str]) -> Tool | None:
 
 
 def output_of(command: list[str], environ: Mapping[str, str]) -> str:
-    """What a quick query prints. Raises ToolError when it fails."""
+    """What a quick command prints. Raises ToolError when it fails."""
     try:
-        result = subprocess.run(
-            command, env=environ, stdin=subprocess.DEVNULL, capture_output=True, timeout=10
-        )
+        # Files, not pipes: a daemon that the command starts may keep them open.
+        with TemporaryFile() as stdout, TemporaryFile() as stderr:
+            status = subprocess.call(
+                command, env=environ, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr, timeout=10
+            )
+            printed = stderr if status else stdout
+            printed.seek(0)
+            text = printed.read().decode(errors="replace")
     except (OSError, subprocess.TimeoutExpired) as error:
         raise ToolError(f"{command[0]} cannot be run: {error}") from None
-    if result.returncode != 0:
-        said = " ".join(result.stderr.decode(errors="replace").split())[:300]
-        raise ToolError(f"`{' '.join(command)}` failed with status {result.returncode}: {said}")
-    return result.stdout.decode(errors="replace")
+    if status:
+        raise ToolError(f"`{' '.join(command)}` failed with status {status}: {' '.join(text.split())[:300]}")
+    return text
 
 
 def _examine(name: str, path: Path, environ: Mapping[str, str]) -> Tool:

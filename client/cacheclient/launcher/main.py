@@ -4,13 +4,29 @@ import os
 import sys
 
 from cacheclient.launcher.call import JOB_VARIABLE, Call
-from cacheclient.launcher.compilers import LAUNCHER, TOOLS, holds_shims, is_cl, is_nvcc, name_of, resolve
+from cacheclient.launcher.compilers import (
+    LAUNCHER,
+    SHIM_MARK,
+    TOOLS,
+    holds_shims,
+    is_cl,
+    is_nvcc,
+    name_of,
+    resolve,
+)
 from cacheclient.launcher.processes import Child
 
 
 def main() -> int:
     try:
-        return _launch(sys.argv if holds_shims(os.path.dirname(sys.argv[0])) else sys.argv[1:], _environ())
+        is_shim = name_of(sys.argv[0]) not in (LAUNCHER, "__main__.py")
+        if is_shim and not holds_shims(os.path.dirname(sys.argv[0])):
+            print(
+                f"cacheclient: copy {SHIM_MARK} from the folder of shims beside {sys.argv[0]}",
+                file=sys.stderr,
+            )
+            return 2
+        return _launch(sys.argv if is_shim else sys.argv[1:], _environ())
     except KeyboardInterrupt:
         return 130
 

@@ -204,6 +204,13 @@ class Compile:
             if name in _PATH_OPTIONS and (changed := ",".join(map(change, value.split(",")))) != value:
                 self.options[number] = name, changed, [name, changed]
 
+    def forced_includes(self) -> list[str]:
+        host = _items(self.values("-Xcompiler"))
+        names = [name for value in self.values("-include") for name in value.split(",")]
+        return names + [
+            name for number, name in enumerate(host[1:]) if host[number] in ("-include", "-imacros")
+        ]
+
     def search_words(self) -> list[str]:
         """The options that decide where headers are looked for."""
         names = ("-I", "-isystem", "-ccbin", "-Xcompiler", "-std", "-allow-unsupported-compiler", OTHER)

@@ -75,9 +75,6 @@ def _key(call: Call, compile: Compile, toolkit: str) -> str:
 
 
 def _leave_request(call: Call, nvcc: str, compile: Compile) -> None:
-    def listed(*names: str) -> list[str]:
-        return [item for value in compile.values(*names) for item in value.split(",")]
-
     files = ["-MD", "-MF", call.scratch(DEPFILE), compile.source, "-o", compile.output]
     empty = os.path.join(call.folder, EMPTY_SOURCE)
     language = ["-x", "c"] if compile.source.endswith(".c") and not compile.has("-x") else []
@@ -87,8 +84,8 @@ def _leave_request(call: Call, nvcc: str, compile: Compile) -> None:
         "environ": call.environ,
         "checkout": call.checkout,
         "output": compile.output,
-        "folders": listed("-I", "-isystem"),
-        "forced": ["cuda_runtime.h", *listed("-include")],
+        "folders": [folder for value in compile.values("-I", "-isystem") for folder in value.split(",")],
+        "forced": ["cuda_runtime.h", *compile.forced_includes()],
         "macros": compile.values("-D"),
     }
     write(call.scratch(REQUEST), marshal.dumps(request))

@@ -1,6 +1,7 @@
 """What the wrapper itself costs: `python -m benchmarks.wrapper`.
 
-Targets: start and stop together take under 1 s, and the agent stays under 150 MiB however much is queued.
+Targets: start and stop together take under 1 s, an outage costs under 5 s, and the agent stays under
+150 MiB however much is queued.
 """
 
 import argparse
@@ -15,6 +16,7 @@ from pathlib import Path
 from cacheserver.units import format_size, parse_size
 from tests.support.processes import Server, free_port
 from tests.support.tools import tool
+from tests.wrapper.gateway import Gateway
 from tests.wrapper.runner import Runner, StartedJob, key
 
 MIB = 1 << 20
@@ -85,6 +87,24 @@ def warm_job(folder, server, entries):
     print(f"agent: {1e6 * cpu / entries:.0f} us of CPU for a 60 kB hit; {used} of {entries} were prefetched")
 
 
+def outage(folder, server):
+    """Wall time from outside, beside the same cold build with a healthy server."""
+    seconds = {}
+    for fault, only in [(None, ""), ("refuse", ""), ("hang", ""), ("hang", "PUT "), (500, ""), (503, "PUT ")]:
+        with (
+            closing(Gateway(server.port)) as gateway,
+            closing(Runner(folder, gateway.url, f"outage{len(seconds)}")) as runner,
+        ):
+            gateway.set(fault, only)
+            sources, started = runner.sources(*(f"file{number}" for number in range(12))), time.perf_counter()
+            assert bool(runner.build(sources)["fault"]) == bool(fault)
+            seconds[f"{only}{fault}"] = time.perf_counter() - started
+    healthy = seconds.pop("None")
+    losses = ", ".join(f"{name} {took - healthy:.1f} s" for name, took in seconds.items())
+    print(f"lost to an outage (target < 5): {losses}")
+    return max(seconds.values()) - healthy < 5
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=9)
@@ -95,6 +115,7 @@ def main():
         met = [
             start_and_stop(folder, server, "ccache", "4.14", options.rounds),
             start_and_stop(folder, server, "sccache", "0.16", options.rounds),
+            outage(folder, server),
             full_queue(folder, options.entries, options.large),
         ]
         warm_job(folder, server, 2000)

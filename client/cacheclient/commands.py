@@ -62,15 +62,17 @@ def stop(options: Options, format: str | None) -> int:
     if len(jobs) > 1:
         folders = ", ".join(str(job.folder) for job in jobs)
         raise UsageError(f"several jobs were started here: set {JOB_VARIABLE} to one of {folders}")
+    if jobs:
+        given = {
+            name: value for name, value in options._asdict().items() if value != Options._field_defaults[name]
+        }
+        status = _finish(jobs[0], jobs[0].options._replace(**given))
+    else:
+        say("warning: there is no job to stop: none was started here, or it has ended")
+        status = int(options.strict)
     if format:
         exports.export(format, build.passthrough(os.environ) | {JOB_VARIABLE: ""}, os.environ)
-    if not jobs:
-        say("warning: there is no job to stop: none was started here, or it has ended")
-        return int(options.strict)
-    given = {
-        name: value for name, value in options._asdict().items() if value != Options._field_defaults[name]
-    }
-    return _finish(jobs[0], jobs[0].options._replace(**given))
+    return status
 
 
 def env(options: Options, format: str) -> int:

@@ -15,7 +15,7 @@ from cacheclient.options import Options
 from cacheclient.origin import Origin
 from cacheserver.protocol.scopes import Address, Scope
 
-TIMEOUT = 10.0
+TIMEOUT = 5.0
 _RENEW_BEFORE = 120  # Seconds before an exchanged token expires.
 _RENEW_AT_MOST_EVERY = 10
 

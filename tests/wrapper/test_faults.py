@@ -73,6 +73,19 @@ def test_stores_that_fail_leave_reads_going(runner, gateway, shared_server, proj
     assert ("stopped taking them" if fault == "hang" else str(fault)) in the_warning(report)
 
 
+def test_stores_go_on_past_connections_that_stay_silent(runner, gateway, shared_server, project):
+    job = runner.start("--prefetch-size", "0")
+    wait_for(lambda: gateway.seen("/scope/"))
+    gateway.set("hang")
+    for number in range(20):
+        job.get(key(number))
+        job.put(key(number), b"entry")
+    assert len(gateway.seen("PUT ")) <= 2
+    gateway.set(None)
+    path = f"/cache/{project}/cpu/main"
+    wait_for(lambda: all(shared_server.get(f"{path}/{key(n)}").status == 200 for n in range(20)), timeout=20)
+
+
 def test_strict_fails_after_the_build(runner, gateway):
     gateway.set(500)
     done = runner.client("run", "--strict", "--", "touch", "built")
@@ -151,7 +164,7 @@ def test_a_server_that_fails_again_and_again_costs_a_long_build_under_four_secon
         opened = [breaker.failed(now, now + wait, timed_out=True) for _compile in range(4)]
         assert opened == [True, False, False, False]
         now += wait + breaker.rest
-        breaker.close()
+        breaker.close(now)
     assert BUDGET < breaker.lost < 4
 
 

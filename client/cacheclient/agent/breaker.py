@@ -17,6 +17,7 @@ _FIRST_PENALTY = 5.0
 class Breaker:
     def __init__(self) -> None:
         self.is_open = False
+        self.closed_at = 0.0
         self.left = BUDGET
         self.lost = 0.0
         self.rest = 0.0  # How long to stay open before asking whether the server is back.
@@ -54,9 +55,9 @@ class Breaker:
                 self.rest, self._penalty = self._penalty, 6 * self._penalty
             return True
 
-    def close(self) -> None:
+    def close(self, now: float) -> None:
         with self._lock:
-            self.is_open, self._failures = False, 0
+            self.is_open, self.closed_at, self._failures = False, now, 0
 
     def _charge(self, start: float, end: float) -> None:
         """Compiles that wait side by side lose the time once."""

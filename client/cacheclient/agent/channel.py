@@ -37,7 +37,7 @@ class Parts:
         self.ledger = Ledger()
         self.spool = Spool(folder)
         self.lookups = Lookups(session, self.spool, self.ledger)
-        self.uploads = Uploads(session, self.spool, self.ledger, options)
+        self.uploads = Uploads(session, self.spool, self.ledger, self.lookups.breaker, options)
         self.last_call = time.monotonic()
 
 

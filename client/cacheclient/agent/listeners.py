@@ -71,7 +71,10 @@ if sys.platform == "win32":
 
         def serve(pipe: int) -> None:
             def read(size: int) -> bytes:
-                return _winapi.ReadFile(pipe, size)[0] if size else b""
+                data = b""
+                while len(data) < size:  # A closed pipe raises.
+                    data += _winapi.ReadFile(pipe, size - len(data))[0]
+                return data
 
             with suppress(OSError):
                 converse(read, lambda data: _winapi.WriteFile(pipe, data))

@@ -98,7 +98,7 @@ class Lookups:
                     )
                 )
                 if time.monotonic() - started < patience:
-                    self.breaker.close()
+                    self.breaker.close(time.monotonic())
                     return
             except (ServerError, SpoolError):
                 pass

@@ -5,19 +5,20 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 
+from cacheclient.agent.breaker import Breaker
 from cacheclient.agent.ledger import Ledger
 from cacheclient.agent.spool import Body, Read, Spool, SpoolError, discard
 from cacheclient.agent.threads import spawn
 from cacheclient.errors import ServerError
 from cacheclient.options import Options
-from cacheclient.session import Session
+from cacheclient.session import TIMEOUT, Session
 from cacheserver.protocol.batch import COMPILE_MS_HEADER, UNASKED_HEADER
 from cacheserver.units import format_size
 
 _WORKERS = 8
 _BLOCK = 4096
 _MAX_ENTRIES = 100_000  # At about 500 bytes of memory each.
-_TIMEOUT = 30.0
+_SLOWEST_COMMIT = 5e6  # Bytes a second: a server is silent while it checks and syncs what it has received.
 _RETRY_EVERY = 0.5
 _WORTH_RETRYING = (0, 401, 408, 429)  # And every 5xx. 0 is no reply.
 
@@ -27,16 +28,20 @@ Name = tuple[str, str]  # CUDA version and key.
 class Uploads:
     """Only the latest write of a key is kept, and no key is in flight twice, so the last write wins."""
 
-    def __init__(self, session: Session, spool: Spool, ledger: Ledger, options: Options) -> None:
+    def __init__(
+        self, session: Session, spool: Spool, ledger: Ledger, breaker: Breaker, options: Options
+    ) -> None:
         self.unstored: Counter[str] = Counter()  # Results that the server will not see, by CUDA version.
         self._session, self._spool, self._ledger, self._options = session, spool, ledger, options
         self._waiting: dict[Name, Body | None] = {}  # None is a delete.
         self._flying: dict[Name, Body | None] = {}
         self._bytes = 0  # Of both, and of what is being received.
         self._workers = 0
-        self._failing = False
+        self._breaker = breaker
+        self._failed_at = 0.0  # 0 after a success.
         self._progressed = 0.0
-        self._changed = threading.Condition()
+        lock = threading.RLock()
+        self._changed, self._finished = threading.Condition(lock), threading.Condition(lock)
 
     def may_write(self, cuda: str) -> bool:
         """True until the server has said otherwise."""
@@ -88,7 +93,7 @@ class Uploads:
                     self._ledger.fault("drain", text)
                     self._ledger.add(dropped=left)
                     return
-                self._changed.wait(wait)
+                self._finished.wait(wait)
 
     def _reserve(self, size: int) -> bool:
         with self._changed:
@@ -114,6 +119,10 @@ class Uploads:
     def _release(self, body: Body | None) -> None:
         self._bytes -= _blocks(body.size if body else 0)
 
+    @property
+    def _failing(self) -> bool:
+        return self._breaker.is_open or self._failed_at > self._breaker.closed_at
+
     def _next(self) -> Name | None:
         if self._failing and self._flying:  # One attempt at a time is enough to find a server that is back.
             return None
@@ -123,7 +132,7 @@ class Uploads:
         while True:
             with self._changed:
                 while (name := self._next()) is None:
-                    self._changed.wait()
+                    self._changed.wait(_RETRY_EVERY if self._waiting else None)
                 self._flying[name] = self._waiting.pop(name)
             settled = self._attempt(name, self._flying[name])
             with self._changed:
@@ -131,10 +140,12 @@ class Uploads:
                     self._release(self._flying.pop(name))
                 else:
                     self._waiting[name] = self._flying.pop(name)
-                self._changed.notify_all()
+                self._changed.notify(len(self._waiting))
+                self._finished.notify()
 
     def _attempt(self, name: Name, body: Body | None) -> bool:
         """False when it is to be tried again."""
+        started = time.monotonic()
         try:
             self._send(name, body)
         except ServerError as error:
@@ -142,13 +153,13 @@ class Uploads:
                 return True
             self._ledger.fault(error.cause, error)
             if error.status in _WORTH_RETRYING or error.status >= 500:
-                self._failing = True
+                self._failed_at = started
                 time.sleep(_RETRY_EVERY)
                 return False
             self._give_up(name, body)
         else:
             self._progressed = time.monotonic()
-        self._failing = False
+        self._failed_at = 0
         return True
 
     def _send(self, name: Name, body: Body | None) -> None:
@@ -158,7 +169,7 @@ class Uploads:
         if not terms.can_write:
             self._give_up(name, body)
         elif body is None:
-            with self._session.request("DELETE", path, timeout=_TIMEOUT):
+            with self._session.request("DELETE", path):
                 pass
         elif body.size > terms.max_entry_size:
             sizes = f"{format_size(body.size)} is over the server's {format_size(terms.max_entry_size)}"
@@ -169,7 +180,8 @@ class Uploads:
                 headers[COMPILE_MS_HEADER] = str(body.compile_ms)
             if self._options.write_only:
                 headers[UNASKED_HEADER] = "1"
-            with self._session.request("PUT", path, lambda: self._watched(body), headers, _TIMEOUT):
+            timeout = TIMEOUT + body.size / _SLOWEST_COMMIT
+            with self._session.request("PUT", path, lambda: self._watched(body), headers, timeout):
                 self._ledger.add(uploaded=1, uploaded_bytes=body.size)
 
     def _watched(self, body: Body) -> Iterator[bytes]:

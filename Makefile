@@ -23,7 +23,7 @@ test-differential: tools  ## Compare cached CUDA objects with plain nvcc's over 
 
 test-windows: $(VENV)  ## Run the wrapper as a Windows program under Wine (installing Wine needs root)
 	tests/windows/install
-	$(BIN)/pytest -m slow tests/windows
+	$(BIN)/pytest -m slow tests/windows tests/wrapper/test_windows.py
 
 lint: $(VENV)  ## Check style and types
 	$(BIN)/ruff check .

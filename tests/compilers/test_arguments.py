@@ -39,6 +39,19 @@ def test_a_response_file_that_cannot_be_read_is_uncacheable(content):
         cl_arguments.expand(["@self"], lambda _: content)
 
 
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("/c /src/a.b.cpp /DX=y.c /FI z.c", "/Foa.b.obj /c /src/a.b.cpp /DX=y.c /FI z.c"),
+        ("/Fo: out/ /Tp a.inl", "/Foout/a.obj /Tp a.inl"),
+        ("/Fofirst.obj -Foout/ /Tca.x", "/Foout/a.obj /Tca.x"),
+        ("/Fo:x.obj a.c", "/Fo:x.obj a.c"),
+    ],
+)
+def test_cls_object_is_named(line, expected):
+    assert cl_arguments.name_object(line.split()) == expected.split()
+
+
 def test_only_cls_own_debug_options_are_rewritten():
     kept = ["/D", "/Zi", "/DZi", "/Zi.c", "/zi", "/link", "/Zi"]
     assert cl_arguments.embed_debug_info(["/Zi", "-ZI", *kept]) == ["/Z7", "-Z7", *kept]

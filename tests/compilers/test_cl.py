@@ -46,6 +46,16 @@ def test_zi_is_cached_as_z7_wherever_it_is_given(start_job, checkout, cl, which)
     assert any(word.endswith('TEXT="é b"') for word in logged(cl))
 
 
+@pytest.mark.parametrize("which", ALL_TOOLS)
+def test_the_object_is_where_cl_would_put_it(start_job, checkout, cl, which):
+    job = start_job(which)
+    write(checkout, SOURCES | {"out/unused": ""})
+    for options, expected in [([], "a.obj"), (["/Foout/"], "out/a.obj"), (["/Foout/b.o"], "out/b.o")] * 2:
+        assert job.compile(cl, "-c", "-Iinclude", *options, "src/a.c").kind in ("hit", "miss")
+        assert list(checkout.glob("**/*.o*")) == [checkout / expected]
+        (checkout / expected).unlink()
+
+
 @pytest.mark.parametrize("which", BOTH_TOOLS)
 def test_keep_pdb_leaves_zi_alone(start_job, checkout, cl, which):
     job = start_job(which, "--keep-pdb")

@@ -35,7 +35,7 @@ __global__ void kernel(int *out) {{
 INPUTS = ["host_code", "host_header", "first_arch_code", "second_arch_code", "second_arch_header"]
 INPUTS += ["system_header", "shadowing_header", "optional_header", "options_file", "appended", "prepended"]
 INPUTS += ["host_compiler", "toolkit"]
-ARGUMENTS = ["-c", "kernel.cu", "-o", "kernel.o", "-no-compress", "-MMD", "-Ifirst", "-Isecond"]
+ARGUMENTS = ["-c", "kernel.cu", "-o", "kernel.o", "-std=c++11", "-no-compress", "-MMD", "-Ifirst", "-Isecond"]
 ARGUMENTS += ["-isystem", "system", "--options-file", "options.txt"]
 ARGUMENTS += ["-gencode=arch=compute_80,code=sm_80", "-gencode", "arch=compute_90,code=sm_90"]
 
@@ -128,7 +128,7 @@ def test_each_input_once(start_job, checkout, version):
 @pytest.mark.parametrize("version", VERSIONS)
 def test_long_sequence(start_job, checkout, version):
     generator = random.Random(version)
-    edits = [*INPUTS, *generator.choices(INPUTS, k=7), *["undo"] * 10]
+    edits = [*INPUTS, *generator.choices(INPUTS, k=5), *["undo"] * 8]
     generator.shuffle(edits)
     kinds = compare(Project(checkout, version), [start_job(which) for which in ALL_TOOLS], edits, generator)
-    assert kinds.count("hit") >= 7 * len(ALL_TOOLS)
+    assert kinds.count("hit") >= 8 * len(ALL_TOOLS)

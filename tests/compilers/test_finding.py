@@ -73,8 +73,9 @@ def test_each_variable_keeps_the_nvcc_that_its_reader_would_choose(toolkits, tmp
 
 
 def test_doctors_compiles_need_a_store_to_pass(start_job):
+    quick = {"CUDACXX": str(tool("nvcc")), "NVCC_APPEND_FLAGS": "-std=c++11"}
     for options, passes in (((), True), (("--read-only",), False)):
-        job = start_job(BOTH_TOOLS[0], *options, environment={"CUDACXX": str(tool("nvcc"))})
+        job = start_job(BOTH_TOOLS[0], *options, environment=quick)
         probes = build.probe(job.folder, job.environment)
         assert [(probe.language, not probe.problem) for probe in probes] == [
             (name, passes) for name in ("C", "C++", "CUDA")

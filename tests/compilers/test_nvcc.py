@@ -178,6 +178,16 @@ def test_a_host_compiler_that_appears_earlier_on_path_is_noticed(start_job, chec
     assert job.compile(nvcc, "-c", "a.cpp").kind == "miss" and holds(checkout / "a.o", "new")
 
 
+@pytest.mark.parametrize("which", [CCACHE, OLD_CCACHE])
+def test_a_rebased_pull_request_hits_what_main_has_built_since(start_job, checkout, nvcc, which):
+    steps = [("refs/pull/1", "own", "miss"), ("main", "newer", "miss"), ("refs/pull/1", "newer", "hit")]
+    for branch, text, kind in steps:
+        write(checkout, {"a.cpp": '#include "a.h"\n' + MARKED, "a.h": mark(text)})
+        job = start_job(which, branch=branch)
+        assert job.compile(nvcc, "-c", "a.cpp").kind == kind and holds(checkout / "a.o", text)
+        job.stop()
+
+
 def test_loose_ccache_settings_do_not_reach_nvcc(start_job, checkout, nvcc):
     job = start_job(CCACHE, environment={"CCACHE_NODEPEND": "1", "CCACHE_IGNOREHEADERS": "include"})
     for text in ("old", "new"):

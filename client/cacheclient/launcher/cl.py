@@ -40,6 +40,7 @@ def run(call: Call, cl: str, arguments: list[str]) -> int:
 
 
 def _run_cached(call: Call, cl: str, words: list[str]) -> int:
+    words = cl_arguments.name_object(words)  # Left to themselves, both tools can put it elsewhere.
     names = [name for _, name in cl_arguments.flags(words)]
     identity, prefix, absolute = remembered(
         call, [os.path.abspath(cl)], lambda seen: _examine(call, seen, cl)

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 _SEPARATE_VALUE = {"D", "U", "I", "FI", "FU", "AI", "Tc", "Tp", "imsvc", "external:I", "Xclang", "mllvm", "o"}
 _SEPARATE_VALUE |= {"Fo:", "Fd:", "Fe:", "Fp:", "Fi:", "sourceDependencies", "reference", "headerUnit"}
+_SOURCES = (".c", ".cc", ".cpp", ".cxx")
 _MAX_RESPONSE_FILES = 100
 _SPACES = str.maketrans("\t\r\n", "   ")
 
@@ -104,6 +105,34 @@ def embed_debug_info(words: list[str]) -> list[str]:
         if name in ("Zi", "ZI"):
             rewritten[position] = words[position][0] + "Z7"
     return rewritten
+
+
+def name_object(words: list[str]) -> list[str]:
+    """Spells out the object that cl would write when /Fo is absent or names a folder."""
+    options = dict(flags(words))
+    values = {position + 1: name for position, name in options.items() if name in _SEPARATE_VALUE}
+    output, dropped, sources = "", set(), []
+    for position, word in enumerate(words):
+        name = options.get(position, "")
+        if position in values:
+            sources += [word] if values[position] in ("Tc", "Tp") else []
+            if values[position] in ("Fo:", "o"):
+                output, dropped = word, dropped | {position - 1, position}
+        elif name.startswith("Fo") and name != "Fo:":
+            output, dropped = name[2:].removeprefix(":"), dropped | {position}
+        elif name.startswith(("Tc", "Tp")):
+            sources += [name[2:]] if name[2:] else []
+        elif word.lower().endswith(_SOURCES) and not name.startswith(("D", "F")):
+            sources.append(word)  # Off Windows, an absolute path looks like an option.
+    if output and not output.endswith(("/", "\\")):
+        return words
+    if len(sources) != 1:
+        raise Uncacheable("several sources in one call" if sources else "a source of an unknown kind")
+    stem = os.path.splitext(os.path.basename(sources[0]))[0]
+    return [
+        f"/Fo{output}{stem}.obj",
+        *(word for position, word in enumerate(words) if position not in dropped),
+    ]
 
 
 def without_show_includes(words: list[str]) -> list[str]:

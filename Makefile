@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 VENV := .venv/.installed
 
-.PHONY: serve test fuzz lint format tools demo test-image
+.PHONY: serve test fuzz lint format tools demo test-image docs benchmark benchmark-scale soak
 
 serve: $(VENV)  ## Serve on loopback from ./data
 	$(BIN)/cacheserver serve --data-dir data
@@ -33,6 +33,9 @@ lint: $(VENV)  ## Check style and types
 format: $(VENV)  ## Format the code
 	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
+
+docs: $(VENV)  ## Regenerate the tables of settings and metrics
+	$(BIN)/python scripts/generate_docs.py
 
 tools: $(VENV)  ## Install ccache, sccache, MinIO, nvcc and the like into .tools
 	scripts/install-tools conda

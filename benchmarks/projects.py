@@ -32,12 +32,10 @@ def small_files(folder: Path) -> Project:
     for number in range(FILES):
         table = base64.b64encode(noise(number, 58_000)).decode()
         functions = (
-            f"int f{number}_{step}(int n) {{ int s = 0; while (n--) s += table{number}[n * {step}]; return s; }}"
+            f"int f{number}_{step}(int n) {{ int s = 0; while (n--) s += t{number}[n * {step}]; return s; }}"
             for step in range(1, 20)
         )
-        (folder / f"f{number}.c").write_text(
-            f'const char table{number}[] = "{table}";\n' + "\n".join(functions)
-        )
+        (folder / f"f{number}.c").write_text(f'const char t{number}[] = "{table}";\n' + "\n".join(functions))
     lines = (
         "cmake_minimum_required(VERSION 3.20)",
         "project(files C)",

@@ -79,8 +79,9 @@ class Metrics:
         self.s3_clock_skew = gauge("s3_clock_skew_seconds", "S3's clock less this replica's.")
         self.s3_copied = counter("s3_copied_forward", "Records copied to a new pack because they were hit.")
         self.s3_expired = counter("s3_expired_packs", "Packs that this replica deleted.")
-        gauge("build_info", "Always 1.", "version").labels(__version__).set(1)
+        self.build_info = gauge("build_info", "Always 1.", "version")
 
+        self.build_info.labels(__version__).set(1)
         for cause in _ALERTED_CAUSES:
             self.errors.labels(cause)
         for verb in _VERBS:

@@ -37,13 +37,15 @@ class Disk:
         self,
         directory: DataDirectory,
         database: Database,
+        index: Index,
+        settings: Settings,
         settings: Settings,
         metrics: Metrics,
         clock: Callable[[], float],
     ) -> None:
         self._directory = directory
         self._database = database
-        self._index = Index(database.connection)
+        self._index = index
         self._metrics = metrics
         self._clock = clock
         self._size = self._limit = settings.disk_size

@@ -1,10 +1,11 @@
 """The questions and changes that the index knows. Changes run inside the caller's transaction."""
 
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from enum import IntEnum
 from typing import Any, NamedTuple
 
+from cacheserver.local.recent import Recent
 from cacheserver.protocol.scopes import Scope
 from cacheserver.records import Content, Purge, Record
 
@@ -60,7 +61,8 @@ def row_key(record: Record) -> RowKey:
 
 
 class Index:
-    def __init__(self, connection: sqlite3.Connection) -> None:
+    def __init__(self, connection: sqlite3.Connection, recent_limit: int = 0) -> None:
+        self.recent: Recent[Found | None] = Recent(recent_limit)
         self._execute = connection.execute
         self._execute_many = connection.executemany
 
@@ -110,18 +112,26 @@ class Index:
             self._execute("SELECT 1 FROM records WHERE digest = ? AND pack = 0", (digest,)).fetchone()
         )
 
-    def add_rows(self, rows: Iterable[Row]) -> None:
+    def add_rows(self, rows: Sequence[Row]) -> None:
+        self._forget(rows)
         self._execute_many("INSERT OR IGNORE INTO records VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)", rows)
 
-    def remove_rows(self, keys: Iterable[RowKey]) -> None:
+    def remove_rows(self, keys: Sequence[RowKey]) -> None:
+        self._forget(keys)
         self._execute_many(
             "DELETE FROM records WHERE scope = ? AND key = ? AND version = ? AND pack = ?", keys
         )
 
     def remove_unpublished(self, digest: bytes) -> list[tuple[bytes, str]]:
-        return self._execute(
+        removed = self._execute(
             "DELETE FROM records WHERE digest = ? AND pack = 0 RETURNING scope, key", (digest,)
         ).fetchall()
+        self._forget(removed)
+        return removed
+
+    def _forget(self, rows: Sequence[Row]) -> None:
+        for row in rows:
+            self.recent.forget_key(row[1])
 
     # Scopes
 
@@ -171,6 +181,7 @@ class Index:
         )
 
     def remove_blob(self, slot: int) -> None:
+        self.recent.forget_slot(slot)
         self._execute("DELETE FROM blobs WHERE slot = ?", (slot,))
 
     # Packs and purges
@@ -188,6 +199,7 @@ class Index:
         self._execute("INSERT OR IGNORE INTO packs VALUES (?, ?, ?, ?, ?)", pack)
 
     def set_pack_state(self, pack_ids: Iterable[int], state: PackState | None) -> None:
+        self.recent.clear()
         if state is None:
             self._execute_many("DELETE FROM packs WHERE id = ?", ((each,) for each in pack_ids))
         else:

@@ -18,6 +18,8 @@ from cacheserver.settings.server import Settings
 from cacheserver.traffic import Kind
 from cacheserver.units import format_size
 
+_MAX_RECENT = 20_000  # About a kilobyte each.
+
 
 class Written(NamedTuple):
     is_new: bool  # The blob was not on disk.
@@ -28,8 +30,9 @@ class LocalStore:
     def __init__(self, settings: Settings, metrics: Metrics, clock: Callable[[], float]) -> None:
         self.directory = DataDirectory(settings.data_dir)
         self.database = Database(self.directory, settings.disk_size)
-        self.index = Index(self.database.connection)
-        self.disk = Disk(self.directory, self.database, settings, metrics, clock)
+        self.index = Index(self.database.connection, min(settings.memory_size // 8192, _MAX_RECENT))
+        self._recent = self.index.recent.answers
+        self.disk = Disk(self.directory, self.database, self.index, settings, metrics, clock)
         self.backed = settings.s3_url is not None
         self.purges = Purges(self.index.purges())
         # Until the bucket's purges have been read, a record from elsewhere may be one that they hide.
@@ -41,6 +44,14 @@ class LocalStore:
 
     def find(self, scope_id: bytes, scope: Scope, key: str) -> Found | None:
         """The record that counts, unless it is a tombstone."""
+        answers = self._recent.get(key)
+        if answers and scope_id in answers:
+            found = answers[scope_id]
+        elif not (found := self._query(scope_id, scope, key)) or found.slot is not None:
+            self.index.recent.add(scope_id, key, found, found.slot if found else None)
+        return found if found and (self.knows_purges or found.record.own) else None
+
+    def _query(self, scope_id: bytes, scope: Scope, key: str) -> Found | None:
         best = None
         for row in self.index.candidates(scope_id, key):
             if best and row[2] < best.record.version:
@@ -49,9 +60,7 @@ class LocalStore:
             if record.version > self.purges.horizon(scope, key, record.writer):
                 found = Found(record, row[16], row[17])
                 best = found if not best or _preference(found) > _preference(best) else best
-        if best and best.record.content.digest and (self.knows_purges or best.record.own):
-            return best
-        return None
+        return best if best and best.record.content.digest else None
 
     def check_room(self, size: int, long_lived: bool, share: float = 1) -> None:
         """Raises unless a record may be added. One larger than the backlog's limit may, when none waits."""
@@ -142,6 +151,7 @@ class LocalStore:
     async def add_purge(self, name: str, purge: Purge) -> None:
         await self.database.turn()
         self.purges.add(purge)  # First, so that it holds even when the disk is full.
+        self.index.recent.clear()
         with self.disk.change():
             self.index.add_purge(name, purge)
 

@@ -132,7 +132,7 @@ class Uploader:
         for start in range(0, len(records), step := self._store.database.batch_rows // 2):
             await self._store.database.turn()
             with self._store.disk.change():
-                self._store.index.remove_rows(map(row_key, records[start : start + step]))
+                self._store.index.remove_rows([row_key(each) for each in records[start : start + step]])
             await asyncio.sleep(0)
 
     async def _drop_lost(self, records: list[Record]) -> None:

@@ -39,7 +39,6 @@ class Disk:
         database: Database,
         index: Index,
         settings: Settings,
-        settings: Settings,
         metrics: Metrics,
         clock: Callable[[], float],
     ) -> None:

@@ -62,12 +62,12 @@ class AgentRoutes:
         )
 
     async def _batch(self, request: web.BaseRequest, prefix: str) -> web.StreamResponse:
-        view, _ = self._access.view(request, prefix)
+        view, grant = self._access.view(request, prefix)
         keys = batch.decode_keys(await read_body(request, batch.MAX_REQUEST_BYTES))
         prefetch = request.query.get("prefetch", "0") not in ("0", "false")
         reply = web.StreamResponse(headers={"Content-Type": "application/octet-stream"})
         parts, size = [batch.MAGIC], 0
-        with sending.holding_stream(self._buffers, view) if prefetch else contextlib.nullcontext():
+        with sending.holding_stream(self._buffers, view, grant) if prefetch else contextlib.nullcontext():
             async for index, position, hit in self._frames(view, keys, prefetch):
                 if not hit:
                     parts.append(batch.FRAME.pack(index, position, 0, 0))
@@ -83,7 +83,7 @@ class AgentRoutes:
                     await reply.prepare(request)
                     await reply.write(b"".join(parts))
                     if not isinstance(hit.body, bytes):
-                        with sending.holding_stream(self._buffers, view):
+                        with sending.holding_stream(self._buffers, view, grant):
                             if not await sending.send_body(self._cache, hit, request, reply):
                                 return reply
                 finally:

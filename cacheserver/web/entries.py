@@ -150,7 +150,7 @@ class EntryRoutes:
                 )
             return text_reply(404, _MISS_TEXT)
         try:
-            reply, is_sent = await self._send(request, view, hit)
+            reply, is_sent = await self._send(request, view, grant, hit)
         finally:
             sending.close(hit)
         if is_sent:
@@ -158,7 +158,9 @@ class EntryRoutes:
             self._bytes_out.inc(sending.body_size(hit))
         return reply
 
-    async def _send(self, request: web.BaseRequest, view: View, hit: Hit) -> tuple[web.StreamResponse, bool]:
+    async def _send(
+        self, request: web.BaseRequest, view: View, grant: Grant, hit: Hit
+    ) -> tuple[web.StreamResponse, bool]:
         headers = {
             **_HIT_HEADERS,
             batch.COMPILE_MS_HEADER: str(hit.found.record.compile_ms),
@@ -170,7 +172,7 @@ class EntryRoutes:
             return web.Response(headers=headers), False
         if isinstance(hit.body, bytes):
             return web.Response(body=hit.body, headers=headers), True
-        with sending.holding_stream(self._buffers, view):
+        with sending.holding_stream(self._buffers, view, grant):
             reply = web.StreamResponse(headers=headers)
             await reply.prepare(request)
             return reply, await sending.send_body(self._cache, hit, request, reply)

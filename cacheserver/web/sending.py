@@ -4,6 +4,7 @@ from contextlib import AbstractContextManager
 
 from aiohttp import web
 
+from cacheserver.auth.grants import Grant
 from cacheserver.cache import Cache, Hit
 from cacheserver.entries.envelope import CHUNK_SIZE
 from cacheserver.entries.join import CorruptError
@@ -13,8 +14,10 @@ from cacheserver.web.buffers import Buffers
 from cacheserver.web.replies import abort
 
 
-def holding_stream(buffers: Buffers, view: View) -> AbstractContextManager[None]:
-    return buffers.holding(2 * CHUNK_SIZE, share=0.9 if view.long_lived[0] else 0.7)
+def holding_stream(buffers: Buffers, view: View, grant: Grant) -> AbstractContextManager[None]:
+    """Some memory is kept for the jobs of long-lived branches."""
+    is_branch_job = view.long_lived[0] and grant.writes(view.chain[0])
+    return buffers.holding(2 * CHUNK_SIZE, share=0.9 if is_branch_job else 0.7)
 
 
 def body_size(hit: Hit) -> int:

@@ -22,8 +22,9 @@ DEFAULT_POLICY = "payoff"
 
 Row = tuple[int, int, int, int, float]  # slot, size, compile_ms, traits, stored_at
 
-MAX_PINNED_IN_A_ROW = 2048
+MAX_PINNED_IN_A_ROW = 512
 _LOAD_STEP = 1024
+_MERGE_STEP = 256
 _GROWTH = 64
 _MAX_HITS = 255
 
@@ -159,7 +160,7 @@ class Evictor:
             if not columns.tick[slot]:
                 columns.tick[slot] = columns.clock = columns.clock + 1
             self._enter(slot, queue)
-            if not done % _LOAD_STEP:
+            if not done % _MERGE_STEP:
                 yield
 
     def _apply(self, rows: Iterable[Row]) -> Iterator[list[int]]:

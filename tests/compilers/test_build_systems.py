@@ -40,7 +40,8 @@ def test_cmake_with_cuda_finds_the_toolkit_behind_the_shim_and_tracks_headers(st
     body = "find_package(CUDAToolkit REQUIRED)\nadd_library(p k.cu)\ntarget_include_directories(p PRIVATE .)"
     write(checkout, SOURCES | KERNEL | cmake_lists("CUDA CXX", body))
     job = start_job(CCACHE, environment={"CUDACXX": str(nvcc)})
-    job.run(tool("cmake"), "-G", "Ninja", "-B", "build", "-DCMAKE_CUDA_COMPILER_FORCED=1")
+    configured = job.run(tool("cmake"), "-G", "Ninja", "-B", "build")
+    assert not configured.errors and not configured.uncacheable and "CUDA" not in configured.misses
     assert job.run("ninja", "-C", "build").misses == {"CUDA": 1}
     assert job.run("cmake", "--build", "build", "--clean-first").hits == {"CUDA": 1}
     assert "no work to do" in job.run("ninja", "-C", "build").stdout

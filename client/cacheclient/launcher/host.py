@@ -6,7 +6,9 @@ from cacheclient.launcher.identity import Evidence, ask, digest, remembered, ver
 
 def run(call: Call, compiler: str, arguments: list[str]) -> int:
     command = [compiler, *arguments]
-    if "-" in arguments or not any(word in ("-c", "-S") or word.startswith("@") for word in arguments):
+    if {"-", "-v"}.intersection(arguments) or not any(
+        word in ("-c", "-S") or word.startswith("@") for word in arguments
+    ):
         return call.run_plain(command)
     native = [word for word in arguments if word.startswith("-m") and "=native" in word]
 

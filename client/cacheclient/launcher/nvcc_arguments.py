@@ -62,8 +62,8 @@ _NOT_COMPILES = {
 _DEPENDENCY_OPTIONS = {"-MD", "-MMD", "-MF", "-MT", "-MP"}
 _PATH_OPTIONS = {"-I", "-isystem", "-include"}
 _SEPARATE_OPTIONS = {"-x", "-I", "-D", "-U", "-L", "-l", "-O", "-m", "-e", "-include", "-isystem"}
-# Each of these reads or writes a file that no key or entry covers, or prints what differs in each run.
-_REFUSED = {"-keep", "-save-temps", "-time", "-fdevice-time-trace", "-v", "-odir", "-ldir", "-noprof"}
+# Each of these reads or writes a file that no key or entry covers.
+_REFUSED = {"-keep", "-save-temps", "-time", "-fdevice-time-trace", "-odir", "-ldir", "-noprof"}
 _REFUSED |= {"-idp", "-ddp", "-dp", "-target-dir", "-fdevice-syntax-only"}
 _REFUSED_FOR_STEPS = ("@", "-optf", "--options-file", "--apply-controls", "--output-file")
 _REFUSED_FOR_GCC = (
@@ -137,7 +137,10 @@ def words_of(options: list[Option]) -> list[str]:
 
 
 def is_compile(options: list[Option]) -> bool:
+    """Not so a call with -v, from which CMake learns this machine's folders."""
     names = {name for name, _, _ in options}
+    if "-v" in names or "-v" in _items([value for name, value, _ in options if name == "-Xcompiler"]):
+        return False
     return not names.isdisjoint(_MODES) and names.isdisjoint(_NOT_COMPILES)
 
 

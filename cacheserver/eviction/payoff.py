@@ -48,11 +48,11 @@ class Payoff(Policy):
             self._recent_results.appendleft((compile_ms, worth))
         elif self._recent_results:
             # ccache stores a manifest just after its result, and the two are used together from then on.
-            # So a manifest with no less worth stays as long. Among parallel compiles, the time tells which.
+            # So with no less worth it stays as long. That result is the last, or one of like compile time.
             likeliest = min(
                 self._recent_results, key=lambda result: compile_ms and abs(result[0] - compile_ms)
             )
-            worth = max(worth, likeliest[1])
+            worth = max(worth, likeliest[1], self._recent_results[0][1])
         columns.note[slot] = 2.0 ** frexp(worth)[1]
         columns.marks[slot] = (
             _USED_BY_BRANCH if traits & (REF_BITS | LONG_LIVED) == BRANCH | LONG_LIVED else 0

@@ -136,6 +136,14 @@ def test_payoff_keeps_a_manifest_as_long_as_its_result():
     assert drain(evictor) == [2, 1, 3]
 
 
+def test_a_manifest_is_not_paired_with_an_earlier_result_just_for_its_time():
+    evictor = new("payoff")
+    evictor.add(1, 64 * KIB, 3500, MAIN, 0)
+    evictor.add(2, 4 * KIB, 3000, MAIN, 0)
+    evictor.add(3, 256 * KIB, 3500, MANIFEST, 0)  # Its time includes preprocessing.
+    assert drain(evictor) == [1, 2, 3]
+
+
 def test_payoff_keeps_a_blob_that_scopes_share():
     evictor = new("payoff")
     for slot in 1, 2:

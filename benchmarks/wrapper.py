@@ -108,7 +108,9 @@ def outage(folder, server):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=9)
-    parser.add_argument("--entries", type=int, default=100_000, help="small entries to queue")
+    parser.add_argument(
+        "--entries", type=int, default=30_000, help="small entries to queue; the cap is 100000"
+    )
     parser.add_argument("--large", type=parse_size, default="2GiB", help="bytes to queue in large entries")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, Server(Path(folder, "server")) as server:

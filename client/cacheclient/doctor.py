@@ -96,7 +96,8 @@ def _compilers(job: Job, variables: dict[str, str], *, expect_hits: bool) -> Ite
         yield FAIL, "set-up", "no compiler was found: put one on PATH, or set CC, CXX or CUDACXX"
     for probe in probes:
         if probe.problem is None:
-            yield OK, probe.language, f"{probe.compiler} compiles, and then hits"
+            # With no server to store in, a hit comes from the agent's own queue and proves nothing.
+            yield OK, probe.language, f"{probe.compiler} compiles{', and then hits' if expect_hits else ''}"
         elif expect_hits:
             yield FAIL, probe.language, f"{probe.compiler}: {probe.problem}"
         else:

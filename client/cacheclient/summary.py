@@ -60,8 +60,8 @@ def summarise(job: "Job", tally: "Tally", state: Mapping[str, Any] | None, secon
     warnings = [*([fault] if fault else []), *job.warnings, *([] if job.faults else tally.warnings)]
     if not fault and not tally.calls:
         warnings.append(
-            "the build made no cache calls: either nothing was compiled, or it was configured "
-            "outside cacheclient and runs the compilers directly"
+            "the build made no cache calls. That is right for a configure step or a build that is up to "
+            "date; any other was configured outside cacheclient, and runs the compilers directly"
         )
     notes = [*job.origin.notes, state.get("refusal") if state.get("refusal") != fault else None]
     if terms:

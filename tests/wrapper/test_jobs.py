@@ -163,5 +163,6 @@ def test_doctor(runner, gateway):
     gateway.set(401)
     ill = runner.client("doctor")
     assert ill.returncode == 1
+    assert "hits" not in ill.stdout
     assert re.search(r"FAIL +token .*401.*set CACHECLIENT_TOKEN", ill.stdout)
     wait_for(runner.is_clean, timeout=10)

@@ -13,7 +13,8 @@ class Ledger:
 
     def add(self, **amounts: int) -> None:
         with self._lock:
-            self.counts.update(amounts)
+            for name, amount in amounts.items():
+                self.counts[name] += amount
 
     def fault(self, cause: str, text: object) -> None:
         with self._lock:

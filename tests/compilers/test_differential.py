@@ -131,6 +131,6 @@ def test_long_sequence(start_job, checkout, version):
     edits = [*INPUTS, *generator.choices(INPUTS, k=5), *["undo"] * 8]
     generator.shuffle(edits)
     kinds = compare(Project(checkout, version), [start_job(which) for which in ALL_TOOLS], edits, generator)
-    # Not every undo hits: when a shadowing header forces a compile, ccache starts that source's manifest anew.
+    # Not every undo hits: when a shadowing header forces a compile, ccache starts the manifest anew.
     for number in range(len(ALL_TOOLS)):
         assert kinds[number :: len(ALL_TOOLS)].count("hit") >= edits.count("undo") // 2

@@ -111,7 +111,8 @@ def name_object(words: list[str]) -> list[str]:
     """Spells out the object that cl would write when /Fo is absent or names a folder."""
     options = dict(flags(words))
     values = {position + 1: name for position, name in options.items() if name in _SEPARATE_VALUE}
-    output, dropped, sources = "", set(), []
+    output, sources = "", []
+    dropped: set[int] = set()
     for position, word in enumerate(words):
         name = options.get(position, "")
         if position in values:

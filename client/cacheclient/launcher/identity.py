@@ -51,10 +51,18 @@ class Evidence:
         return f"{size}-{sample.hexdigest()}"
 
     def program(self, path: str) -> str:
-        """As `content`. A script is also asked for its version at each call: it may start anything."""
+        """As `content`. A script is also asked for its version at each call: it may start anything.
+
+        The exception is the usual wrapper, which only passes its arguments to one fixed path.
+        """
+        import re
+
         with open(path, "rb") as file:
-            if file.read(2) == b"#!" or path.lower().endswith((".bat", ".cmd")):
-                self.answers[path] = version_text(self._call, path)
+            start = file.read(4096)
+        if forwards := re.fullmatch(rb'#!/bin/(?:ba)?sh\n+exec (/[\w./+-]+) "\$@"\n*', start):
+            return self.content(path) + self.program(forwards[1].decode())
+        if start.startswith(b"#!") or path.lower().endswith((".bat", ".cmd")):
+            self.answers[path] = version_text(self._call, path)
         return self.content(path)
 
 

@@ -51,6 +51,10 @@ benchmark-scale: tools  ## Measure a 1 GiB entry, and a million entries on disk 
 	scripts/install-tools peers
 	$(BIN)/python -m benchmarks.scale
 
+benchmark-eviction: $(VENV)  ## Compare the eviction policies, and measure them with a million entries
+	$(BIN)/python -m benchmarks.eviction
+	$(BIN)/python -m benchmarks.eviction_speed
+
 soak: tools  ## Ten minutes of 1,000 connections, a small disk and a failing S3
 	$(BIN)/python -m benchmarks.soak
 

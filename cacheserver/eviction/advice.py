@@ -82,7 +82,10 @@ def _lifetime(study: Study) -> tuple[str, str]:
     # An entry must have had time to expire and be wanted again.
     judged = [row for row in study.buckets if 2 * row.lifetime <= study.workload.seconds]
     if not (enough := [row for row in judged if _close(study, row)]):
-        return "", "The trace is too short to show that an S3 lifetime is enough: leave --s3-ttl as it is."
+        if not judged:
+            return "", "The trace is too short to judge an S3 lifetime: leave --s3-ttl as it is."
+        longest = _duration_flag(max(row.lifetime for row in judged))
+        return "", f"With S3, a lifetime of more than {longest} would lose less: that is the longest judged."
     row = min(enough, key=lambda row: row.lifetime)
     flag = f"--s3-ttl {_duration_flag(row.lifetime)}"
     return f" {flag}", (

@@ -42,6 +42,12 @@ def test_it_says_when_no_size_was_enough(month):
     assert "a larger disk would lose less" in tune(month, "--size", "4M", "--size", "8M").stdout
 
 
+@pytest.mark.parametrize(("lifetime", "why"), [("1d", "more than 1d"), ("20d", "too short to judge")])
+def test_it_sets_no_lifetime_that_the_trace_does_not_support(lifetime, why, month):
+    result = tune(month, "--s3", "--policy", "lru", "--size", "16M", "--s3-ttl", lifetime)
+    assert "--disk-size 16MiB\n" in result.stdout and why in result.stdout
+
+
 def test_a_yardstick_is_never_recommended(month):
     assert "No recommendation" in tune(month, "--policy", "sieve").stdout
 

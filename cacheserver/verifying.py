@@ -13,8 +13,7 @@ from cacheserver.local.index import Index, first_row, from_row
 from cacheserver.records import UNPUBLISHED, Record
 from cacheserver.remote import codec, names
 from cacheserver.remote.bucket import read_table
-from cacheserver.remote.objects import ObjectInfo, ObjectStore, pages
-from cacheserver.remote.ranges import get_twice
+from cacheserver.remote.objects import ObjectInfo, ObjectStore, get_twice, pages
 
 Progress = Callable[[int], object]
 

@@ -7,13 +7,14 @@ full. The head is written last, and a checkpoint without one is ignored.
 import asyncio
 import logging
 from collections.abc import AsyncIterator
+from functools import partial
 
 from cacheserver.local import sweep
 from cacheserver.local.index import PackState, Row, first_row
 from cacheserver.protocol.scopes import Scope
 from cacheserver.remote import codec, names
 from cacheserver.remote.bucket import Bucket
-from cacheserver.remote.objects import ObjectInfo, StoreError, pages
+from cacheserver.remote.objects import ObjectInfo, StoreError, pages, persist
 
 log = logging.getLogger(__name__)
 
@@ -106,7 +107,7 @@ class Checkpoints:
             yield codec.Table(scopes, rows)
 
     async def _put(self, name: str, data: bytes) -> None:
-        await self._objects.put(name, [data])
+        await persist(partial(self._objects.put, name, [data]), attempts=6)
         self.size += len(data)
 
     async def _read_parts(self, folder: str, count: int) -> AsyncIterator[codec.Table]:
@@ -116,13 +117,10 @@ class Checkpoints:
                 yield await asyncio.to_thread(codec.decode_table, data)
 
     async def _get_patiently(self, name: str) -> bytes:
-        """One failed request must not cost the parts read so far."""
-        for _ in range(5):
-            try:
-                return await self._objects.get(name) or b""
-            except StoreError as error:
-                problem = error
-        raise codec.FormatError(f"a part cannot be read: {problem}")
+        try:
+            return await persist(partial(self._objects.get, name), attempts=6) or b""
+        except StoreError as error:
+            raise codec.FormatError(f"a part cannot be read: {error}") from None
 
     async def _list(self) -> dict[str, dict[str, ObjectInfo]]:
         folders: dict[str, dict[str, ObjectInfo]] = {}

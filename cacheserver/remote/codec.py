@@ -69,8 +69,9 @@ def sealed_size(tail: bytes) -> int:
 
 
 def unseal(tail: bytes) -> Any:
-    body = tail[-sealed_size(tail) : -TRAILER.size]
-    if hashlib.sha256(body).digest() != tail[-TRAILER.size :][:32]:
+    size = sealed_size(tail)
+    body = tail[-size : -TRAILER.size]
+    if len(tail) < size or hashlib.sha256(body).digest() != tail[-TRAILER.size :][:32]:
         raise FormatError("its checksum does not match")
     try:
         if not 0 <= zstandard.frame_content_size(body) <= _MAX_BODY_SIZE:

@@ -17,8 +17,8 @@ from cacheserver.limits import SMALL_ENTRY_SIZE, WAIT_SECONDS
 from cacheserver.local.spool import Spool
 from cacheserver.records import Record
 from cacheserver.remote.bucket import Bucket
-from cacheserver.remote.objects import StoreError
-from cacheserver.remote.ranges import BLOCK_SIZE, Ranges, get_twice
+from cacheserver.remote.objects import StoreError, get_twice
+from cacheserver.remote.ranges import BLOCK_SIZE, Ranges
 from cacheserver.streams import Stream
 
 log = logging.getLogger(__name__)

@@ -58,7 +58,7 @@ class Follower:
         await self._list()
         if len(self._unread) >= _WORTH_A_CHECKPOINT and not self._tried_checkpoint:
             for pack_id in await self._checkpoints.restore(set(self._unread)):
-                del self._unread[pack_id]
+                self._unread.pop(pack_id, None)
             self._tried_checkpoint = True
         await self._read_unread()
         if not self._unread:

@@ -1,7 +1,11 @@
 """What the tier needs of an object store: no locks, no conditional writes, no bulk deletes."""
 
-from collections.abc import AsyncIterator, Sequence
-from typing import BinaryIO, NamedTuple, Protocol
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from functools import partial
+from typing import BinaryIO, NamedTuple, Protocol, TypeVar
+
+T = TypeVar("T")
 
 
 class StoreError(Exception):
@@ -32,11 +36,23 @@ class ObjectStore(Protocol):
         """Succeeds if the object is not there."""
 
 
+async def persist(request: Callable[[], Awaitable[T]], attempts: int) -> T:
+    """For one request of many, whose failure would cost all those before it."""
+    for _ in range(attempts - 1):
+        with contextlib.suppress(StoreError):
+            return await request()
+    return await request()
+
+
+async def get_twice(store: ObjectStore, name: str, offset: int, size: int) -> bytes | None:
+    return await persist(partial(store.get, name, offset, size), attempts=2)
+
+
 async def pages(store: ObjectStore, prefix: str, after: str = "") -> AsyncIterator[list[ObjectInfo]]:
-    more = True
+    more, attempts = True, 1
     while more:
-        objects, more = await store.page(prefix, after)
+        objects, more = await persist(partial(store.page, prefix, after), attempts)
         if not objects:
             return
-        after = objects[-1].name
+        after, attempts = objects[-1].name, 6
         yield objects

@@ -1,23 +1,16 @@
 """Reads small blobs out of packs, a large range at a time where neighbours are wanted too."""
 
 import asyncio
-import contextlib
 from collections import OrderedDict
 from collections.abc import Callable
 
 from cacheserver.limits import SMALL_ENTRY_SIZE
-from cacheserver.remote.objects import ObjectStore, StoreError
+from cacheserver.remote.objects import ObjectStore, get_twice
 
 BLOCK_SIZE = 4 << 20
 _MAX_WINDOWS = 12  # Each is a block and room for a small blob that starts at its end: 60 MiB in all.
 _MAX_TOUCHED = 256
 _LIFETIME = 30
-
-
-async def get_twice(objects: ObjectStore, name: str, offset: int, size: int) -> bytes | None:
-    with contextlib.suppress(StoreError):
-        return await objects.get(name, offset, size)
-    return await objects.get(name, offset, size)
 
 
 class Ranges:

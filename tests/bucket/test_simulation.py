@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import random
+import secrets
 from collections import Counter
 from typing import NamedTuple
 
@@ -21,6 +22,11 @@ KEYS = [ac_key(number) for number in range(6)]
 PREFIXES = ["p/cpu/main", "p/cpu/dev", "p/cpu,base=dev/refs/pull/1", "p/12.4/main", "q/cpu/main"]
 WRITERS = ["a" * 12, "b" * 12]
 TTL = 6000
+
+
+async def in_turn(function, *arguments):
+    await asyncio.sleep(0)
+    return function(*arguments)
 
 
 class Stored(NamedTuple):
@@ -124,6 +130,9 @@ async def test_replicas_converge_on_what_was_stored_and_not_purged(
 ):
     monkeypatch.setattr(follower, "_WORTH_A_CHECKPOINT", 1)
     chance = random.Random(seed)
+    # With no threads and no random names, a seed always gives the same run.
+    monkeypatch.setattr(asyncio, "to_thread", in_turn)
+    monkeypatch.setattr(secrets, "token_hex", lambda size: chance.randbytes(size).hex())
     bucket.page_size = 7
     replicas = [await new_replica(FakeStore(bucket, chance, 0.1), follow=False, s3_ttl=TTL) for _ in range(3)]
     world = World(chance, clock, bucket, replicas)

@@ -141,7 +141,7 @@ class Disk:
         digest, now = content.digest, self._clock()
         slot = self._index.slot_of(digest)
         if slot is None:
-            self._after_rollback.append(lambda: self.files.remove(digest, content.blob_size))
+            self._after_rollback.append(lambda: self._remove_unless_named(digest, content.blob_size))
         if isinstance(blob, Path):
             self.files.adopt(digest, blob)
         elif slot is None or not self.files.holds(digest, blob):  # The copy there may be damaged.
@@ -161,7 +161,7 @@ class Disk:
             room = self._index.blob(slot)[1]
             self._index.remove_blob(slot)
             self._after_commit.append(lambda: self.residents.remove(slot))
-            self._after_commit.append(lambda: self._remove_file(digest, room))
+            self._after_commit.append(lambda: self._remove_unless_named(digest, room))
 
     def __contains__(self, slot: object) -> bool:
         """Whether a blob is pinned: acknowledged, and not yet in the bucket."""
@@ -206,6 +206,11 @@ class Disk:
             self._metrics.evicted_bytes.inc(room)
         self._metrics.evictions.inc(len(victims))
         return len(victims)
+
+    def _remove_unless_named(self, digest: bytes, room: int) -> None:
+        """One transaction may drop a blob and then keep it again."""
+        if self._index.slot_of(digest) is None:
+            self._remove_file(digest, room)
 
     def _remove_file(self, digest: bytes, room: int) -> None:
         if removal := self.files.remove(digest, room):

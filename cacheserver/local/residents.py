@@ -34,12 +34,12 @@ class Residents:
         self._changed = False
 
     def free_slot(self) -> int:
-        if not self.loaded.is_set():
-            self._next_slot += 1
-            return self._next_slot - 1
-        slot = self._known.find(0, self._next_slot)
-        self._next_slot = slot if slot > 0 else len(self._known)
-        return self._next_slot
+        """Not given out again before it has been added, though several may wait for one commit."""
+        slot = self._known.find(0, self._next_slot) if self.loaded.is_set() else -1
+        if slot < 0:
+            slot = max(len(self._known), self._next_slot)
+        self._next_slot = slot + 1
+        return slot
 
     def add(self, slot: int, room: int, compile_ms: int, traits: int, now: float) -> None:
         if not self.loaded.is_set():

@@ -1,11 +1,11 @@
 """This replica's records: finding the one that counts, and writing new ones."""
 
 import asyncio
-import contextlib
-from collections.abc import AsyncIterator, Callable, Iterable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from typing import NamedTuple, TypeVar
 
 from cacheserver.errors import UnavailableError
+from cacheserver.local.commits import Commits
 from cacheserver.local.database import Database
 from cacheserver.local.directory import DataDirectory
 from cacheserver.local.disk import Disk
@@ -17,6 +17,8 @@ from cacheserver.records import MICROSECONDS, UNPUBLISHED, Content, Purge, Purge
 from cacheserver.settings.server import Settings
 from cacheserver.traffic import Kind
 from cacheserver.units import format_size
+
+T = TypeVar("T")
 
 _MAX_RECENT = 20_000  # About a kilobyte each.
 
@@ -33,6 +35,7 @@ class LocalStore:
         self.index = Index(self.database.connection, min(settings.memory_size // 8192, _MAX_RECENT))
         self._recent = self.index.recent.answers
         self.disk = Disk(self.directory, self.database, self.index, settings, metrics, clock)
+        self._commits = Commits(self.database, self.disk)
         self.backed = settings.s3_url is not None
         self.purges = Purges(self.index.purges())
         # Until the bucket's purges have been read, a record from elsewhere may be one that they hide.
@@ -88,28 +91,28 @@ class LocalStore:
 
         The draft's version is the time, and is raised past what the record replaces.
         """
-        async with self._room_for(blob, draft.long_lived):
-            self.check_room(draft.content.blob_size, draft.long_lived)
+
+        def work() -> Written:
             replaced = self.index.records_of(draft.scope_id, draft.key)
             floor = max(
                 [self.purges.horizon(scope, draft.key, draft.writer), *(old.version for old in replaced)]
             )
             record = draft if draft.version > floor else draft._replace(version=floor + 1)
-            with self.disk.change():
-                is_new = blob is not None and self._keep(record, blob, traits)
-                if blob is not None or self.backed:
-                    self.index.add_scope(record.scope_id, scope)
-                    self.index.add_rows([to_row(record)])
-                if replaced:
-                    self.forget(old for old in replaced if old.pack == UNPUBLISHED or not self.backed)
-                    self._drop_superseded(replaced, record.content)
-        return Written(is_new, any(old.content.digest for old in replaced))
+            is_new = blob is not None and self._keep(record, blob, traits)
+            if blob is not None or self.backed:
+                self.index.add_scope(record.scope_id, scope)
+                self.index.add_rows([to_row(record)])
+            if replaced:
+                self.forget(old for old in replaced if old.pack == UNPUBLISHED or not self.backed)
+                self._drop_superseded(replaced, record.content)
+            return Written(is_new, any(old.content.digest for old in replaced))
+
+        self.check_room(draft.content.blob_size, draft.long_lived)
+        return await self._commit(work, blob, draft.long_lived)
 
     async def admit(self, record: Record, blob: bytes | Spool, traits: int) -> None:
         """Keeps a blob that came from the bucket."""
-        async with self._room_for(blob, record.long_lived):
-            with self.disk.change():
-                self._keep(record, blob, traits)
+        await self._commit(lambda: self._keep(record, blob, traits), blob, record.long_lived)
 
     async def republish(self, record: Record) -> bool:
         """Puts a published record in the backlog again, with its version, if its blob is on disk."""
@@ -167,13 +170,11 @@ class LocalStore:
             if content.digest != current.digest and not self.index.is_needed(content.digest):
                 self.disk.drop(content.digest)
 
-    @contextlib.asynccontextmanager
-    async def _room_for(self, blob: bytes | Spool | None, long_lived: bool) -> AsyncIterator[None]:
+    async def _commit(self, work: Callable[[], T], blob: bytes | Spool | None, long_lived: bool) -> T:
         room = self.disk.files.room(len(blob)) if isinstance(blob, bytes) else 0
         await self.disk.claim(room, long_lived)
         try:
-            await self.database.turn()
-            yield
+            return await self._commits.submit(work)
         finally:
             self.disk.release(room, long_lived)
 

@@ -43,6 +43,13 @@ async def test_a_miss_costs_no_request_and_a_build_a_few(new_replica):
     assert len(second.objects.requests) <= 7
 
 
+async def test_one_commit_may_drop_a_blob_and_keep_it_again(new_replica):
+    replica, bodies = await new_replica(memory_size=0), [b"replaced", b"moved", b"third"]
+    await replica.put("~meta/0", b"moved")
+    await asyncio.gather(*(replica.put(f"~meta/{number}", body) for number, body in enumerate(bodies)))
+    assert [await replica.get(f"~meta/{number}") for number in range(3)] == bodies
+
+
 async def test_an_overwrite_wins_whatever_the_clocks_say(new_replica):
     ahead, behind = await new_replica(), await new_replica()
     ahead.objects.clock_error = 100

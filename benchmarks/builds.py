@@ -47,8 +47,8 @@ class Unwrapped:
         builds.configure(project.source, folder / "build", *project.options)
         builds.use_launcher(folder / "build", executable)
 
-    def build(self, url: str | None = None, *, keep_local: bool = False, **settings: str) -> Build:
-        local = self._folder / ("kept" if keep_local else f"empty-{next(_numbers)}")
+    def build(self, url: str | None = None, *, kept: str | None = None, **settings: str) -> Build:
+        local = self._folder / (kept or f"empty-{next(_numbers)}")
         command = projects.ninja(self._folder / "build")
         with builds.runner(self._executable, local, url, **settings) as runner:
             started = time.perf_counter()
@@ -68,7 +68,7 @@ def with_ccache(project: Project, folder: Path, *, has_targets: bool) -> Iterato
             Unwrapped(project, folder / "plain", ccache),
             Wrapped(project, folder / "wrapped", ccache, server.url),
         )
-        local = cold_then_warm(f"{name}: ccache, local disk", lambda: plain.build(keep_local=True))
+        local = cold_then_warm(f"{name}: ccache, local disk", lambda: plain.build(kept="local"))
         peer = cold_then_warm(f"{name}: ccache to nginx, 30 ms", lambda: plain.build(f"{far_nginx.url}/far"))
         ours = cold_then_warm(
             f"{name}: wrapper and ccache, 30 ms", lambda: wrapped.build(far_server.url, "far")
@@ -127,12 +127,18 @@ def with_sccache(project: Project, folder: Path) -> Iterator[Figure]:
 
         with Server(folder / "configure") as server:
             wrapped = Wrapped(project, folder / "wrapped", sccache, server.url)
-        local = cold_then_warm(f"{name}: sccache, local disk", lambda: plain.build(keep_local=True))
+        local = cold_then_warm(f"{name}: sccache, local disk", lambda: plain.build(kept="local"))
+        # With any remote cache, sccache runs the preprocessor for every hit. This is the limit for those.
+        limit = cold_then_warm(
+            f"{name}: sccache, local disk, preprocessing",
+            lambda: plain.build(kept="limit", SCCACHE_DIRECT="false"),
+        )
         peer = cold_then_warm(f"{name}: sccache to S3, 30 ms", straight_to_s3)
         ours = cold_then_warm(f"{name}: wrapper and sccache, new replica, S3 30 ms", on_a_new_replica)
     work = f"{name}, warm, empty replica, S3 30 ms away"
     yield Figure(work, ours.warm, "s", "sccache to S3", peer.warm, "gain", 2)
     yield Figure(work, ours.warm, "s", "sccache on local disk", local.warm, "cost")
+    yield Figure(work, ours.warm, "s", "the same, preprocessing", limit.warm, "cost")
     theirs, mine = requests[0], requests[1 + WARM_RUNS]
     yield Figure(f"{name}, cold: S3 requests", mine, "", "sccache to S3", theirs, "cost", 0.05)
 

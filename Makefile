@@ -2,7 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 VENV := .venv/.installed
 
-.PHONY: serve test fuzz lint format tools demo test-image docs benchmark benchmark-scale soak
+.PHONY: serve test test-image test-differential test-windows fuzz lint format docs tools demo
+.PHONY: benchmark benchmark-scale benchmark-eviction soak
 
 serve: $(VENV)  ## Serve on loopback from ./data
 	$(BIN)/cacheserver serve --data-dir data

@@ -121,7 +121,7 @@ def _read(trace: Path) -> tuple[Workload, list[str]]:
 def _check_report(path: Path) -> None:
     """Before the replays, which may take minutes."""
     if importlib.util.find_spec("matplotlib") is None:
-        raise SetupError("--report needs matplotlib: pip install 'cacheserver[plot]'")
+        raise SetupError("--report needs matplotlib: pip install matplotlib")
     if not path.parent.is_dir():
         raise SetupError(f"cannot write the report: there is no folder {path.parent}")
 

@@ -10,7 +10,7 @@ from cacheserver.eviction.yardsticks import YARDSTICKS, Fifo
 from cacheserver.local import budget
 from cacheserver.settings.server import Settings
 
-# What the data directory takes besides blobs and the reserve, as measured on ext4.
+# What the data directory takes besides blobs and the reserve, estimated from the index's schema.
 _BLOCK = 4096
 _EMPTY_BYTES = 30 * _BLOCK  # Its folders, and an empty index.
 _RECORD_BYTES = 320  # In the index.

@@ -1,7 +1,7 @@
 """What each released version stored goes on opening. An archive here is never changed.
 
-Each has a data directory and a bucket that hold what is in `entries`, after key 5 was deleted and key 6 purged;
-a trace in which each entry was stored and hit; and a key file with a token for project p.
+Each has a data directory and a bucket that hold what is in `entries`, after key 5 was deleted and
+key 6 purged; a trace in which each entry was stored and hit; and a key file with a token for project p.
 """
 
 import json

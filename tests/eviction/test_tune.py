@@ -83,7 +83,7 @@ def test_a_report_that_cannot_be_made_is_refused_at_once(month, tmp_path, monkey
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     result = tune(month, "--report", tmp_path / "report.html")
     assert (result.exit_code, result.stdout) == (1, "")
-    assert "cacheserver[plot]" in result.stderr
+    assert "pip install matplotlib" in result.stderr
 
 
 def test_a_cut_trace_is_replayed_with_a_note(month):

@@ -36,12 +36,15 @@ async def fill_disk(data: Path, count: int) -> None:
     with DataDirectory(data).own():
         replica = Replica(settings, None, Metrics())
         await replica.store.disk.residents.load()
-        for number in range(count):
-            view = views.of_prefix(_SCOPES[number // ENTRIES_PER_PACK % len(_SCOPES)])
-            await replica.cache.put(
-                view, "ccache", ccache_key(number), entry(number), Upload("", 1000), Visit()
-            )
-            await asyncio.sleep(0)
+
+        async def store(numbers: range) -> None:
+            for number in numbers:
+                view = views.of_prefix(_SCOPES[number // ENTRIES_PER_PACK % len(_SCOPES)])
+                await replica.cache.put(
+                    view, "ccache", ccache_key(number), entry(number), Upload("", 1000), Visit()
+                )
+
+        await asyncio.gather(*(store(range(first, count, 32)) for first in range(32)))
         await replica.stop(0)
 
 

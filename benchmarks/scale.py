@@ -102,6 +102,29 @@ def many_in_a_bucket(folder: Path, count: int, minio: Minio, link: Link) -> Iter
         yield Figure(f"New replica ready, {count:,} entries in {packs:,} packs", seconds, "s", target=30)
         yield Figure("Its peak memory", memory(replica, "VmHWM"), "MiB", target=500)
         yield Figure("Its index, for each entry", replica.metric("index_bytes") / count, "B")
+    yield from eviction_pauses(folder, ("--s3-url", f"s3://{bucket}", "--s3-endpoint", minio.url))
+
+
+def eviction_pauses(folder: Path, bucket: tuple[str, ...]) -> Iterator[Figure]:
+    """The full replica restarts with a tenth less room. A probe's longest wait bounds the loop's pauses."""
+    with Server(folder / "many", *DISK, *bucket) as server:
+        size = int(0.9 * server.metric("disk_used_bytes"))
+        server.stop()
+    with Server(folder / "many", "--disk-size", size, *bucket) as server:
+        wait_for(lambda: server.metric("evictions_total"), interval=0.5)
+        probe, waits, before = (
+            http.client.HTTPConnection("127.0.0.1", server.port),
+            [],
+            server.metric("evictions_total"),
+        )
+        for _ in range(3000):
+            started = time.perf_counter()
+            probe.request("GET", "/healthz")
+            probe.getresponse().read()
+            waits.append((time.perf_counter() - started) * 1000)
+        evicted = int(server.metric("evictions_total") - before)
+    yield Figure(f"Longest of 3,000 probes while {evicted:,} blobs are evicted", max(waits), "ms", target=20)
+    yield Figure("Their 99th percentile", statistics.quantiles(waits, n=100)[-1], "ms")
 
 
 def acknowledgements(folder: Path, minio: Minio, link: Link) -> Iterator[Figure]:

@@ -23,6 +23,7 @@ from cacheserver.web.bodies import read_body, read_json
 from cacheserver.web.buffers import Buffers
 from cacheserver.web.routing import Route
 
+_KEYS_PER_TURN = 64  # Then other requests get the event loop.
 _WRITE_SIZE = 256 << 10
 _MAX_REPORTED_MISSES = 1_000_000
 
@@ -47,14 +48,13 @@ class AgentRoutes:
     async def _scope(self, request: web.BaseRequest, prefix: str) -> web.Response:
         view, grant = self._access.view(request, prefix)
         own = view.chain[0]
+        default_ref = self._access.views.project(own.project).default_ref
         return web.json_response(
             {
                 "version": __version__,
                 **own._asdict(),
                 "chain": [scope.ref for scope in view.chain],
-                "default_branch": self._access.views.project(own.project).default_ref.removeprefix(
-                    BRANCH_PREFIX
-                ),
+                "default_branch": default_ref.removeprefix(BRANCH_PREFIX),
                 "can_write": grant.writes(own),
                 "max_entry_size": self._entry_limit,
                 "empty": [self._cache.store.index.is_empty(each) for each in view.scope_ids],
@@ -103,6 +103,8 @@ class AgentRoutes:
         cache, visit = self._cache, Visit()
         warmed = 0
         for index, (key, form) in enumerate(keys):
+            if index % _KEYS_PER_TURN == _KEYS_PER_TURN - 1:
+                await asyncio.sleep(0)
             located = cache.find(view, key)
             if located and prefetch and located[1].record.content.size > MAX_PREFETCH_ENTRY_SIZE:
                 yield index, batch.SKIPPED, None
@@ -120,10 +122,9 @@ class AgentRoutes:
                 cache.used(view, form, hit.position, hit.found, hit.tier, visit)
             while hit:
                 yield index, hit.position, hit
-                is_last = hit.found.record.content.kind != Kind.MANIFEST or hit.position + 1 == len(
-                    view.chain
-                )
-                hit = None if is_last else await cache.open(view, key, hit.position + 1, bulk=prefetch)
+                if hit.found.record.content.kind != Kind.MANIFEST:
+                    break
+                hit = await cache.open(view, key, hit.position + 1, bulk=prefetch)
                 if hit and not prefetch:
                     cache.keep_warm(view, hit.position, hit.found)
 
@@ -156,7 +157,7 @@ class AgentRoutes:
         for number, (key, form) in enumerate([(key, key_form(key)) for key in keys]):
             if located := self._cache.find(view, key):
                 self._cache.used(view, form, *located, "prefetch", visit)
-            if number % 50 == 49:
+            if number % _KEYS_PER_TURN == _KEYS_PER_TURN - 1:
                 await asyncio.sleep(0)
         if misses:
             self._cache.accounting.missed(view, tool, misses)

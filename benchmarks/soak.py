@@ -27,7 +27,9 @@ from tests.support.tools import SCRIPTS
 
 CONNECTIONS = 1000
 KEYS = 40_000
-PAUSE = 2.0  # The mean time between one connection's requests.
+# The mean time between one connection's requests. Stores are refused, by design, once half the disk waits
+# for S3, so what is written during one outage must be less than that.
+PAUSE = 4.0
 POOL = noise("pool", 8 * MIB)
 # What S3 does, in turn: seconds, the link's mode, and the share of requests that fail.
 WEATHER = [(40, "up", 0.0), (40, "up", 0.3), (8, "down", 0.0), (24, "up", 0.05), (8, "silent", 0.0)]

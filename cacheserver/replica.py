@@ -82,7 +82,7 @@ class Replica:
         totals, s3 = self.store.index.totals(), None
         metrics.disk_used.set(used := self.store.disk.used)
         metrics.disk_size.set(settings.disk_size)
-        metrics.index_size.set(self.store.database.size)
+        metrics.index_size.set(self.store.database.logical_size())
         metrics.blobs.set(totals.blobs)
         metrics.memory_used.set(memory.used)
         metrics.memory_size.set(memory.size)

@@ -65,6 +65,10 @@ class Database:
         self._truncating = False
         self.size = size_on_disk(self._path)
 
+    def logical_size(self) -> int:
+        """With what is still in the log."""
+        return self._pragma("page_count") * self._pragma("page_size")
+
     async def turn(self) -> None:
         """Waits until a transaction may start. It must then start before the next `await`."""
         while self._folding and (self._truncating or self._log_size() > 2 * self._log_limit):

@@ -52,8 +52,8 @@ class S3Store:
 
     async def put(self, name: str, parts: Sequence[bytes | BinaryIO]) -> None:
         def work(client: Any) -> None:
-            body = _Joined(parts)
-            self._send("PUT", client.put_object, name, Body=body, ContentLength=body.size)
+            with _Joined(parts) as body:
+                self._send("PUT", client.put_object, name, Body=body, ContentLength=body.size)
             self._metrics.s3_bytes.labels("PUT").inc(body.size)
 
         await self._run("PUT", work)
@@ -165,6 +165,10 @@ class _Joined(io.RawIOBase):
         self._starts = [0, *itertools.accumulate(part.seek(0, io.SEEK_END) for part in self._parts)]
         self.size = self._starts[-1]
         self._position = 0
+
+    def close(self) -> None:
+        self._parts.clear()  # An error's traceback may keep this object for long.
+        super().close()
 
     def readable(self) -> bool:
         return True

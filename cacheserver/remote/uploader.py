@@ -5,6 +5,7 @@ import contextlib
 import hashlib
 import logging
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -15,7 +16,7 @@ from cacheserver.protocol.scopes import Scope
 from cacheserver.records import MICROSECONDS, Record
 from cacheserver.remote import codec, names
 from cacheserver.remote.bucket import Bucket
-from cacheserver.remote.objects import ObjectInfo, StoreError
+from cacheserver.remote.objects import ObjectInfo, StoreError, persist
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +25,7 @@ SEAL_SECONDS = 4
 _PAGE_ROWS = 250
 _ROUND_ROWS = 5000
 _AT_ONCE = 3
+_ATTEMPTS = 3  # Then the round fails, and the next comes after a pause.
 
 
 class Uploader:
@@ -104,8 +106,7 @@ class Uploader:
             with contextlib.ExitStack() as files:
                 parts, offsets = await asyncio.to_thread(_gather, self._store.disk.files, records, files)
                 await self._drop_lost([each for each in records if each.content.digest not in offsets])
-                # A new name for each attempt keeps a pack within the other replicas' look-back.
-                name = names.pack_name(self._bucket.now(), *group)
+                files.callback(parts.clear)  # An error's traceback may keep this frame for long.
                 packed = [
                     record._replace(offset=offsets[record.content.digest])
                     for record in records
@@ -118,8 +119,14 @@ class Uploader:
                     await asyncio.to_thread(codec.encode_table, codec.Table(used, list(map(to_row, packed))))
                 )
                 size = sum(len(part) if isinstance(part, bytes) else part.tell() for part in parts)
-                await self._bucket.objects.put(name, parts)
+                name = await persist(partial(self._put, group, parts), _ATTEMPTS)
             await self._settle(ObjectInfo(name, size, self._bucket.now()), used, packed)
+
+    async def _put(self, group: names.PackName, parts: list[bytes | BinaryIO]) -> str:
+        """A new name for each attempt keeps a pack within the other replicas' look-back."""
+        name = names.pack_name(self._bucket.now(), *group)
+        await self._bucket.objects.put(name, parts)
+        return name
 
     async def _settle(self, info: ObjectInfo, scopes: dict[bytes, Scope], records: list[Record]) -> None:
         """The pack's rows count before the backlog's are removed, so a kill here costs a second upload."""

@@ -155,6 +155,19 @@ def acknowledgements(folder: Path, minio: Minio, link: Link) -> Iterator[Figure]
         yield Figure("S3 requests, other than listings, for 1,000 misses", _unlisted(link), "", target=0)
 
 
+def propagation(folder: Path, minio: Minio, link: Link) -> Iterator[Figure]:
+    bucket = "--s3-url", f"s3://{minio.new_bucket()}", "--s3-endpoint", link.url
+    with Server(folder / "writer", *bucket) as writer, Server(folder / "reader", *bucket) as reader:
+        path, delays = f"/{ac_key(1)}", []
+        for body in (b"stored", b"overwritten", b"again"):
+            writer.put(path, body)
+            started = time.perf_counter()
+            wait_for(lambda body=body: reader.get(path).body == body)
+            delays.append(time.perf_counter() - started)
+            time.sleep(len(delays) * 0.9)  # So that the stores meet the listings at different moments.
+    yield Figure("Longest of three stores to show on another replica", max(delays), "s", target=10)
+
+
 def _unlisted(link: Link) -> int:
     return link.requests.total() - link.requests["LIST"]
 
@@ -173,6 +186,7 @@ def main() -> None:
         for figure in itertools.chain(
             large_entry(folder),
             acknowledgements(folder, minio, link),
+            propagation(folder, minio, link),
             many_on_disk(folder, count),
             many_in_a_bucket(folder, count, minio, link),
         ):

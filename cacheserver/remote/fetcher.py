@@ -140,6 +140,9 @@ class Fetcher:
                 fetch.usable.set_exception(
                     StoreError(str(error)) if isinstance(error, RequestError) else error
                 )
+            else:  # The blob is not kept, and a reply that is reading it is cut short.
+                cause = "corrupt_pack" if isinstance(error, CorruptError) else "s3_unavailable"
+                self._bucket.metrics.error(error.cause if isinstance(error, RequestError) else cause)
         finally:
             del self._fetches[_name(record)]
             if not fetch.usable.done():

@@ -59,6 +59,14 @@ def test_sigterm_drains_and_a_new_replica_serves_it_all(start_replica):
     assert second.metric("s3_bytes_total", verb="GET") > 20 * MIB
 
 
+def test_a_data_directory_is_uploaded_when_it_first_gets_a_bucket(start_server, start_replica):
+    alone = start_server(name="old")
+    alone.put(path_of(1), b"from before")
+    alone.stop()
+    start_replica(name="old").stop()
+    assert start_replica().get(path_of(1)).body == b"from before"
+
+
 def test_stores_overwrites_deletes_and_purges_show_on_another_replica(start_replica):
     first, second = start_replica(), start_replica()
     for name in ("overwritten", "deleted", "purged"):

@@ -50,6 +50,14 @@ async def test_one_commit_may_drop_a_blob_and_keep_it_again(new_replica):
     assert [await replica.get(f"~meta/{number}") for number in range(3)] == bodies
 
 
+async def test_healing_spares_a_blob_that_a_store_has_just_mended(new_replica):
+    replica = await new_replica(memory_size=0)
+    await replica.put(KEY, b"entry")
+    next(replica.store.directory.blobs.glob("*/*")).write_bytes(b"damage")
+    await asyncio.gather(replica.get(KEY), replica.put(KEY, b"entry"))
+    assert await replica.get(KEY) == b"entry"
+
+
 async def test_an_overwrite_wins_whatever_the_clocks_say(new_replica):
     ahead, behind = await new_replica(), await new_replica()
     ahead.objects.clock_error = 100

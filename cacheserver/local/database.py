@@ -85,8 +85,12 @@ class Database:
         finally:
             if self.connection.in_transaction:
                 self.connection.execute("ROLLBACK")
-            if not self._folding and self._log_size() > self._log_limit:
-                self._folding = asyncio.create_task(self._fold_log())
+            if self._log_size() > self._log_limit:
+                self.fold_soon()
+
+    def fold_soon(self) -> asyncio.Task[None]:
+        self._folding = self._folding or asyncio.create_task(self._fold_log())
+        return self._folding
 
     async def shrink(self) -> None:
         """Gives free pages back once they are a quarter of the file."""
@@ -98,8 +102,7 @@ class Database:
                 for _ in range(self.batch_rows // 2):
                     self.connection.execute("PRAGMA incremental_vacuum(1)").fetchall()
             await asyncio.sleep(0)
-        self._folding = self._folding or asyncio.create_task(self._fold_log())
-        await asyncio.shield(self._folding)
+        await asyncio.shield(self.fold_soon())
 
     async def close(self) -> None:
         if self._folding:

@@ -47,7 +47,8 @@ class Disk:
         self._index = index
         self._metrics = metrics
         self._clock = clock
-        self._size = self._limit = settings.disk_size
+        self._size = settings.disk_size
+        self._ceiling: int | None = None  # What fits the file system, once that has turned out to be less.
         self._short_limit = settings.disk_size * settings.short_lived_share
         self._backed = settings.s3_url is not None
         self.files = BlobFiles(directory)
@@ -79,8 +80,8 @@ class Disk:
 
     def measure(self) -> None:
         self._others = self.files.folder_size() + size_on_disk(self._directory.damaged_index)
-        if self._limit < self._size:
-            self._limit = min(self._size, max(self._limit, self._fitting_limit()))
+        if self._ceiling is not None:
+            self._ceiling = max(self._ceiling, self._what_fits())
 
     async def claim(self, room: int, long_lived: bool) -> None:
         """Makes room, and holds it until `release`."""
@@ -116,7 +117,8 @@ class Disk:
                 raise
             # If the cache is what filled it, the disk size was set too high, and evicting helps.
             if 2 * self.used > shutil.disk_usage(self._directory.root).total:
-                self._limit = min(self._limit, self._fitting_limit())
+                self._ceiling = self._what_fits()
+            self._database.fold_soon()
             raise DiskFullError(
                 f"the file system under the data directory is full or failing ({error}); reads go on, and "
                 "stores resume when there is room. Free some, or lower --disk-size"
@@ -168,14 +170,15 @@ class Disk:
         return self._backed and isinstance(slot, int) and self._index.is_needed(self._index.blob(slot)[-1])
 
     def _excess(self) -> int:
-        return self.used + self._reserve - self._limit
+        limit = self._size - self._reserve
+        return self.used - (limit if self._ceiling is None else min(limit, self._ceiling))
 
     def _evict(self, excess: int, long_lived: bool) -> int:
         now, victims = self._clock(), list[tuple[int, int, int, int, int, bytes]]()
         totals = self._index.totals()
         # When nearly all is pinned, as on first being given a bucket, the search would be long and vain.
         searching = not self._backed or totals.backlog < 0.95 * totals.blob_room
-        wanted = excess + budget.eviction_slack(self._size)
+        wanted = excess + budget.eviction_slack(min(self._size, self._ceiling or self._size))
         other_short_lived = 0 if long_lived else self._incoming[0] + totals.short_lived_rows
         while searching and wanted > 0 and len(victims) < _VICTIMS_PER_STEP:
             if not (victim := self.residents.evict(now, self, other_short_lived)):
@@ -189,7 +192,7 @@ class Disk:
                 "no_room",
             )
         try:
-            if self._limit < self._size:  # On a full file system the transaction itself needs the room.
+            if self._ceiling is not None:  # On a full file system the transaction itself needs the room.
                 for victim_row in victims:
                     self._remove_file(victim_row[-1], 0)
             with self.change():
@@ -226,6 +229,6 @@ class Disk:
                 "the disk is full, and the eviction policy is still loading", "no_room"
             ) from None
 
-    def _fitting_limit(self) -> int:
+    def _what_fits(self) -> int:
         usage = shutil.disk_usage(self._directory.root)
-        return self.used + usage.free - usage.total // 20
+        return self.used + usage.free - min(self._reserve, usage.total // 4)

@@ -1,10 +1,13 @@
 """The tier's rules, one at a time, with a fake store and clock."""
 
 import asyncio
+import errno
+import shutil
+from types import SimpleNamespace
 
 import pytest
 
-from cacheserver.errors import UnavailableError
+from cacheserver.errors import DiskFullError, UnavailableError
 from cacheserver.records import Purge
 from cacheserver.remote import codec
 from cacheserver.remote.objects import StoreError
@@ -56,6 +59,31 @@ async def test_healing_spares_a_blob_that_a_store_has_just_mended(new_replica):
     next(replica.store.directory.blobs.glob("*/*")).write_bytes(b"damage")
     await asyncio.gather(replica.get(KEY), replica.put(KEY, b"entry"))
     assert await replica.get(KEY) == b"entry"
+
+
+async def test_a_disk_size_far_above_the_file_system_s_gives_way_to_it(new_replica, monkeypatch):
+    replica, total = await new_replica(), 4 * MIB
+    files, write = replica.store.disk.files, replica.store.disk.files.write
+
+    def usage(_):
+        used = sum(path.stat().st_size for path in replica.store.directory.blobs.glob("*/*"))
+        return SimpleNamespace(total=total, free=total - used)
+
+    def write_if_there_is_room(digest, blob):
+        if len(blob) > usage(None).free:
+            raise OSError(errno.ENOSPC, "full")
+        write(digest, blob)
+
+    monkeypatch.setattr(shutil, "disk_usage", usage)
+    monkeypatch.setattr(files, "write", write_if_there_is_room)
+    refused = 0
+    for number in range(100):
+        try:
+            await replica.put(ac_key(number), noise(number, 100_000))
+        except DiskFullError:
+            refused += 1
+        await replica.publish()
+    assert (refused, usage(None).free < total / 2) == (1, True)
 
 
 async def test_an_overwrite_wins_whatever_the_clocks_say(new_replica):

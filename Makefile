@@ -9,7 +9,7 @@ serve: $(VENV)  ## Serve on loopback from ./data
 	$(BIN)/cacheserver serve --data-dir data
 
 test: tools  ## Run the tests
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	$(BIN)/pytest --numprocesses 3 --dist worksteal
 
 test-image: tools  ## Build the image with buildah, install the GitHub action, and build through each (needs root)
 	scripts/install-tools image

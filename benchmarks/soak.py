@@ -115,6 +115,14 @@ def main() -> None:
             outcomes, samples = uvloop.run(soak(server, link, token, seconds))
             counted = ("s3_errors_total", "evictions_total", "stored_bytes_total")
             print({name: int(server.metric(name, token)) for name in counted}, "disk size", disk_size)
+            print(
+                *(
+                    line
+                    for line in server.get("/metrics", token=token).text.splitlines()
+                    if line.startswith("cacheserver_errors")
+                ),
+                sep="\n",
+            )
     quarter = len(samples) // 4
     early, late = statistics.median(samples[quarter : 2 * quarter]), statistics.median(samples[-quarter:])
     figures = [

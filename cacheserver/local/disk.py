@@ -24,6 +24,8 @@ from cacheserver.settings.server import Settings
 from cacheserver.units import format_size
 
 _VICTIMS_PER_STEP = 16
+_MAX_SEARCHES = 100  # A search gives up after some hundreds of pinned blobs, and the next goes on from there.
+_NO_ROOM = "no room within --disk-size: the index, uploads in flight and what waits for S3 take it all"
 
 
 def is_full(error: BaseException) -> bool:
@@ -92,11 +94,18 @@ class Disk:
             )
         self._incoming[long_lived] += room
         try:
+            searches = 0
             while self._excess() > 0:
                 if not self.residents.loaded.is_set():
                     await self._wait_for_policy()
                 await self._database.turn()
-                if (excess := self._excess()) > 0 and self._evict(excess, long_lived) == _VICTIMS_PER_STEP:
+                if (excess := self._excess()) <= 0:
+                    break
+                evicted = self._evict(excess, long_lived)
+                searches = 0 if evicted else searches + 1
+                if searches == _MAX_SEARCHES:
+                    raise UnavailableError(_NO_ROOM, "no_room")
+                if evicted in (0, _VICTIMS_PER_STEP):
                     await asyncio.sleep(0)
             if self._freeing:
                 await asyncio.wait(self._freeing)
@@ -187,10 +196,7 @@ class Disk:
             wanted -= victims[-1][1]
             self._metrics.eviction_age.observe(victim[1])
         if not victims:
-            raise UnavailableError(
-                "no room within --disk-size: the index, uploads in flight and what waits for S3 take it all",
-                "no_room",
-            )
+            return 0
         try:
             if self._ceiling is not None:  # On a full file system the transaction itself needs the room.
                 for victim_row in victims:

@@ -86,6 +86,21 @@ async def test_a_disk_size_far_above_the_file_system_s_gives_way_to_it(new_repli
     assert (refused, usage(None).free < total / 2) == (1, True)
 
 
+async def test_a_long_run_of_pinned_blobs_does_not_refuse_a_store(new_replica):
+    replica = await new_replica(disk_size=16 * MIB, eviction="lru")
+    published = [ac_key(("published", number)) for number in range(18)]
+    for key in published:
+        await replica.put(key, noise(key, 500_000))
+        await replica.publish()
+    for number in range(1100):
+        await replica.put(ac_key(number), noise(number, 3000))
+    for key in published:  # Now the oldest 1,100 blobs all wait for upload.
+        await replica.get(key)
+    for number in range(3):
+        await replica.put(ac_key(("large", number)), noise(("large", number), 1_000_000))
+    assert replica.metrics.registry.get_sample_value("cacheserver_evictions_total") > 0
+
+
 async def test_an_overwrite_wins_whatever_the_clocks_say(new_replica):
     ahead, behind = await new_replica(), await new_replica()
     ahead.objects.clock_error = 100

@@ -63,12 +63,28 @@ def wait_until_idle(server: Server) -> None:
     wait_for(is_idle, timeout=600)
 
 
-def sample(count: int) -> list[int]:
-    return random.Random(1).choices(range(count), k=min(count, 200_000))
+def sample(count: int, size: int) -> list[int]:
+    return random.Random(1).sample(range(count), min(count, size))
+
+
+def hit_costs(few: Server, many: Server, count: int) -> Iterator[Figure]:
+    """The memory tier is off. First both serve 10,000 entries that the kernel has cached, spread over the
+    whole index. Then hardly an entry comes twice, so what the kernel has dropped is read from the device."""
+    cases = (few, sample(10_000, 10_000)), (many, sample(count, 10_000)), (many, sample(count, 200_000))
+    costs = [
+        lambda server=server, numbers=numbers: (
+            load.read(server, list(map(filling.path_of, numbers)), 4).cpu_us
+        )
+        for server, numbers in cases
+    ]
+    for warm_up in costs[:2] * 2:
+        warm_up()
+    peer, ours = medians(*costs[:2])
+    yield Figure(f"CPU per hit with {count:,} entries", ours, "µs", "with 10,000", peer, "cost", 1.5)
+    yield Figure("The same, on entries that are not in use", costs[2](), "µs", "with 10,000", peer, "cost")
 
 
 def many_on_disk(folder: Path, count: int) -> Iterator[Figure]:
-    """The memory tier is off, and the hits are spread over all entries."""
     few = Server(folder / "few", *DISK, "--memory-size", "0")
     many = Server(folder / "many", *DISK, "--memory-size", "0")
     asyncio.run(filling.fill_disk(few.data, 10_000))
@@ -78,12 +94,7 @@ def many_on_disk(folder: Path, count: int) -> Iterator[Figure]:
         yield Figure(f"Ready with {count:,} entries", time.perf_counter() - started, "s", target=5)
         with few:
             wait_until_idle(many)
-            paths = {size: list(map(filling.path_of, sample(size))) for size in (10_000, count)}
-            peer, ours = medians(
-                lambda: load.read(few, paths[10_000], 5).cpu_us,
-                lambda: load.read(many, paths[count], 5).cpu_us,
-            )
-        yield Figure(f"CPU per hit with {count:,} entries", ours, "µs", "with 10,000", peer, "cost", 1.5)
+            yield from hit_costs(few, many, count)
         yield Figure(f"Peak memory with {count:,} entries", memory(many, "VmHWM"), "MiB", target=300)
         yield Figure("Index, for each entry", many.metric("index_bytes") / count, "B")
 
@@ -94,9 +105,7 @@ def many_in_a_bucket(folder: Path, count: int, minio: Minio, link: Link) -> Iter
     started = time.perf_counter()
     with Server(folder / "new", *DISK, "--s3-url", f"s3://{bucket}", "--s3-endpoint", link.url) as replica:
         seconds = time.perf_counter() - started
-        if any(
-            replica.get(filling.path_of(each)).body != filling.entry(each) for each in sample(count)[:100]
-        ):
+        if any(replica.get(filling.path_of(each)).body != filling.entry(each) for each in sample(count, 100)):
             raise RuntimeError("the new replica was ready, and lacked entries")
         packs = int(wait_for(lambda: replica.metric("s3_packs")))
         yield Figure(f"New replica ready, {count:,} entries in {packs:,} packs", seconds, "s", target=30)

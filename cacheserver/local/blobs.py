@@ -7,12 +7,12 @@ import asyncio
 import contextlib
 import hashlib
 import os
+import threading
 import uuid
 from pathlib import Path
 
 from cacheserver.entries.join import checksum_of
 from cacheserver.entries.split import file_reader
-from cacheserver.limits import SMALL_ENTRY_SIZE
 from cacheserver.local.directory import DataDirectory, size_on_disk
 from cacheserver.records import Record
 
@@ -28,6 +28,8 @@ class BlobFiles:
         self.folders = [directory.blobs / f"{digit:x}" for digit in range(16)]
         self._block_size = 4096
         self._can_probe = hasattr(os, "RWF_NOWAIT")
+        self._doomed: set[bytes] = set()
+        self._removing = threading.Lock()
 
     def create(self) -> None:
         for folder in self.folders:
@@ -91,6 +93,7 @@ class BlobFiles:
             return False
 
     def write(self, digest: bytes, blob: bytes) -> None:
+        self._spare(digest)
         path = self.path(digest)
         try:
             file = os.open(path, _WRITE, 0o644)
@@ -105,15 +108,29 @@ class BlobFiles:
             os.close(file)
 
     def adopt(self, digest: bytes, source: Path) -> None:
+        self._spare(digest)
         self.create()
         os.replace(source, self.path(digest))
 
-    def remove(self, digest: bytes, size: int) -> asyncio.Future[None] | None:
-        """The name is free at once. Freeing many blocks is slow, so that is left to the future returned."""
+    def remove(self, digest: bytes) -> None:
         with contextlib.suppress(FileNotFoundError):
-            if size <= 4 * SMALL_ENTRY_SIZE:
-                os.unlink(self.path(digest))
-            else:
-                os.replace(self.path(digest), doomed := self.incoming_path())
-                return asyncio.get_running_loop().run_in_executor(None, doomed.unlink)
-        return None
+            os.unlink(self.path(digest))
+
+    def remove_soon(self, digests: list[bytes]) -> asyncio.Future[None]:
+        """In a thread, since it may wait for the device. A blob that is written again meanwhile stays."""
+
+        def work() -> None:
+            for digest in digests:
+                with self._removing:
+                    if digest in self._doomed:
+                        with contextlib.suppress(OSError):  # The next start's sweep tries again.
+                            self.remove(digest)
+                        self._doomed.discard(digest)
+
+        self._doomed.update(digests)
+        return asyncio.get_running_loop().run_in_executor(None, work)
+
+    def _spare(self, digest: bytes) -> None:
+        if digest in self._doomed:
+            with self._removing:
+                self._doomed.discard(digest)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from cacheserver.errors import DiskFullError, UnavailableError
 from cacheserver.eviction.evictor import SHARED, Evictor
-from cacheserver.limits import WAIT_SECONDS
+from cacheserver.limits import SMALL_ENTRY_SIZE, WAIT_SECONDS
 from cacheserver.local import budget
 from cacheserver.local.blobs import BlobFiles
 from cacheserver.local.database import Database
@@ -106,7 +106,7 @@ class Disk:
                 if searches == _MAX_SEARCHES:
                     raise UnavailableError(_NO_ROOM, "no_room")
                 if evicted in (0, _VICTIMS_PER_STEP):
-                    await asyncio.sleep(0)
+                    await (asyncio.wait(self._freeing) if self._freeing else asyncio.sleep(0))
             if self._freeing:
                 await asyncio.wait(self._freeing)
         except BaseException:
@@ -200,7 +200,7 @@ class Disk:
         try:
             if self._ceiling is not None:  # On a full file system the transaction itself needs the room.
                 for victim_row in victims:
-                    self._remove_file(victim_row[-1], 0)
+                    self.files.remove(victim_row[-1])
             with self.change():
                 for slot, *_, digest in victims:
                     for scope_id, key in self._index.remove_unpublished(digest):
@@ -210,21 +210,23 @@ class Disk:
             for victim_row in victims:
                 self.residents.add(*victim_row[:5])
             raise
-        for _, room, _, _, _, digest in victims:
-            self._remove_file(digest, room)
-            self._metrics.evicted_bytes.inc(room)
+        self._remove_soon([digest for *_, digest in victims])
+        self._metrics.evicted_bytes.inc(sum(room for _, room, *_ in victims))
         self._metrics.evictions.inc(len(victims))
         return len(victims)
 
     def _remove_unless_named(self, digest: bytes, room: int) -> None:
         """One transaction may drop a blob and then keep it again."""
         if self._index.slot_of(digest) is None:
-            self._remove_file(digest, room)
+            if room <= SMALL_ENTRY_SIZE:
+                self.files.remove(digest)
+            else:
+                self._remove_soon([digest])
 
-    def _remove_file(self, digest: bytes, room: int) -> None:
-        if removal := self.files.remove(digest, room):
-            self._freeing.add(removal)
-            removal.add_done_callback(self._freeing.discard)
+    def _remove_soon(self, digests: list[bytes]) -> None:
+        """A claim waits for this, so the room is not used before it is free."""
+        self._freeing.add(removal := self.files.remove_soon(digests))
+        removal.add_done_callback(self._freeing.discard)
 
     async def _wait_for_policy(self) -> None:
         try:

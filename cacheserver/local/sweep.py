@@ -1,13 +1,11 @@
 """Walks over all rows or files, a short step at a time, and removes what no longer counts."""
 
 import asyncio
-import contextlib
 import itertools
 import os
 import re
 import time
 from collections.abc import AsyncIterator, Callable
-from pathlib import Path
 
 from cacheserver.local.index import Index, PackState, Row, first_row, from_row
 from cacheserver.local.store import LocalStore
@@ -15,6 +13,7 @@ from cacheserver.protocol.scopes import Scope
 from cacheserver.records import UNPUBLISHED, Purge, Record
 
 _STEP = 200
+_FILES_PER_STEP = 32  # Each is a lookup at a random place in the index.
 _BLOB_NAME = re.compile(r"[0-9a-f]{64}")
 
 
@@ -129,10 +128,9 @@ async def sweep_files(store: LocalStore) -> None:
     for folder in store.disk.files.folders:
         with os.scandir(folder) as entries:
             while names := await asyncio.to_thread(
-                lambda: [each.name for each in itertools.islice(entries, _STEP)]
+                lambda: [each.name for each in itertools.islice(entries, _FILES_PER_STEP)]
             ):
-                for name in filter(_BLOB_NAME.fullmatch, names):
-                    if store.index.slot_of(bytes.fromhex(name)) is None:
-                        with contextlib.suppress(OSError):
-                            Path(folder, name).unlink()
-                await asyncio.sleep(0.005)
+                digests = map(bytes.fromhex, filter(_BLOB_NAME.fullmatch, names))
+                if orphans := [digest for digest in digests if store.index.slot_of(digest) is None]:
+                    await store.disk.files.remove_soon(orphans)
+                await asyncio.sleep(0.002)

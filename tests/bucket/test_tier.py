@@ -101,6 +101,18 @@ async def test_a_long_run_of_pinned_blobs_does_not_refuse_a_store(new_replica):
     assert replica.metrics.registry.get_sample_value("cacheserver_evictions_total") > 0
 
 
+async def test_a_blob_that_is_stored_again_while_it_is_being_removed_stays(new_replica):
+    files = (await new_replica()).store.disk.files
+    digests = [noise(number, 32) for number in range(300)]
+    for digest in digests:
+        files.write(digest, b"old")
+    removal = files.remove_soon(digests)
+    for digest in digests[::-2]:
+        files.write(digest, b"new")
+    await removal
+    assert [files.holds(digest, b"new") for digest in digests] == [False, True] * 150
+
+
 async def test_an_overwrite_wins_whatever_the_clocks_say(new_replica):
     ahead, behind = await new_replica(), await new_replica()
     ahead.objects.clock_error = 100

@@ -47,7 +47,7 @@ def small_files(folder: Path) -> Project:
 
 
 def gtest() -> Project:
-    return Project("googletest", googletest(), ("-DCMAKE_BUILD_TYPE=Release", "-Dgtest_build_samples=ON"))
+    return Project("googletest", googletest(), ("-DCMAKE_BUILD_TYPE=Release",))
 
 
 def cuda() -> Project:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from cacheserver.local.blobs import BlobFiles
 from cacheserver.local.database import open_read_only
 from cacheserver.local.directory import DataDirectory
-from cacheserver.local.index import Index, first_row, from_row
+from cacheserver.local.index import Index, from_row
 from cacheserver.records import UNPUBLISHED, Record
 from cacheserver.remote import codec, names
 from cacheserver.remote.bucket import read_table
@@ -39,16 +39,13 @@ def check_disk(directory: DataDirectory, progress: Progress) -> Iterator[Problem
         while scopes := index.scopes_after(after_scope, 100):
             after_scope = scopes[-1][0]
             for scope_id, scope in scopes:
-                after = first_row(scope_id)
-                while rows := index.rows_after(after, 100):
-                    after = rows[-1][:4]
-                    for row in rows:
-                        record = from_row(row)
-                        expected = row[16] is not None or record.pack == UNPUBLISHED
+                for page in index.pages(scope_id, 100):
+                    for record, slot, _ in page:
+                        expected = slot is not None or record.pack == UNPUBLISHED
                         what = record.content.digest and expected and _check_blob(files, record)
                         if what and _is_still_expected(index, record):
                             yield Problem(f"{'/'.join(scope)}/{record.key}", what)
-                    progress(len(rows))
+                    progress(len(page))
 
 
 def _is_still_expected(index: Index, record: Record) -> bool:

@@ -5,7 +5,7 @@ import contextlib
 import errno
 import shutil
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from pathlib import Path
 
 from cacheserver.errors import DiskFullError, UnavailableError
@@ -16,7 +16,7 @@ from cacheserver.local.blobs import BlobFiles
 from cacheserver.local.database import Database
 from cacheserver.local.directory import DataDirectory, size_on_disk
 from cacheserver.local.ghosts import Ghosts
-from cacheserver.local.index import Index
+from cacheserver.local.index import Blob, Index
 from cacheserver.local.residents import Residents
 from cacheserver.metrics import Metrics
 from cacheserver.records import Content
@@ -32,6 +32,16 @@ def is_full(error: BaseException) -> bool:
     if isinstance(error, sqlite3.Error):
         return getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+class _Pinned:
+    """The slots of the blobs that are acknowledged, and not yet in the bucket."""
+
+    def __init__(self, index: Index) -> None:
+        self._index = index
+
+    def __contains__(self, slot: object) -> bool:
+        return isinstance(slot, int) and self._index.is_needed(self._index.blob(slot).digest)
 
 
 class Disk:
@@ -53,6 +63,7 @@ class Disk:
         self._ceiling: int | None = None  # What fits the file system, once that has turned out to be less.
         self._short_limit = settings.disk_size * settings.short_lived_share
         self._backed = settings.s3_url is not None
+        self._pinned: Container[int] = _Pinned(index) if self._backed else ()
         self.files = BlobFiles(directory)
         self.files.create()
         self.ghosts = Ghosts()
@@ -94,19 +105,8 @@ class Disk:
             )
         self._incoming[long_lived] += room
         try:
-            searches = 0
-            while self._excess() > 0:
-                if not self.residents.loaded.is_set():
-                    await self._wait_for_policy()
-                await self._database.turn()
-                if (excess := self._excess()) <= 0:
-                    break
-                evicted = self._evict(excess, long_lived)
-                searches = 0 if evicted else searches + 1
-                if searches == _MAX_SEARCHES:
-                    raise UnavailableError(_NO_ROOM, "no_room")
-                if evicted in (0, _VICTIMS_PER_STEP):
-                    await (asyncio.wait(self._freeing) if self._freeing else asyncio.sleep(0))
+            if self._excess() > 0:
+                await self._make_room(long_lived)
             if self._freeing:
                 await asyncio.wait(self._freeing)
         except BaseException:
@@ -169,51 +169,63 @@ class Disk:
         """Removes a blob, with the records that have no other copy of it."""
         self._index.remove_unpublished(digest)
         if (slot := self._index.slot_of(digest)) is not None:
-            room = self._index.blob(slot)[1]
+            room = self._index.blob(slot).room
             self._index.remove_blob(slot)
             self._after_commit.append(lambda: self.residents.remove(slot))
             self._after_commit.append(lambda: self._remove_unless_named(digest, room))
-
-    def __contains__(self, slot: object) -> bool:
-        """Whether a blob is pinned: acknowledged, and not yet in the bucket."""
-        return self._backed and isinstance(slot, int) and self._index.is_needed(self._index.blob(slot)[-1])
 
     def _excess(self) -> int:
         limit = self._size - self._reserve
         return self.used - (limit if self._ceiling is None else min(limit, self._ceiling))
 
-    def _evict(self, excess: int, long_lived: bool) -> int:
-        now, victims = self._clock(), list[tuple[int, int, int, int, int, bytes]]()
-        totals = self._index.totals()
+    async def _make_room(self, long_lived: bool) -> None:
+        await self._wait_for_policy()
+        await self._database.turn()
+        searches = 0
+        while (excess := self._excess()) > 0:
+            victims = self._choose_victims(excess, long_lived)
+            searches = 0 if victims else searches + 1
+            if searches == _MAX_SEARCHES:
+                raise UnavailableError(_NO_ROOM, "no_room")
+            if victims:
+                self._evict(victims)
+            if len(victims) in (0, _VICTIMS_PER_STEP):
+                await (asyncio.wait(self._freeing) if self._freeing else asyncio.sleep(0))
+            await self._database.turn()
+
+    def _choose_victims(self, excess: int, long_lived: bool) -> list[Blob]:
+        now, victims, totals = self._clock(), list[Blob](), self._index.totals()
         # When nearly all is pinned, as on first being given a bucket, the search would be long and vain.
-        searching = not self._backed or totals.backlog < 0.95 * totals.blob_room
+        if self._backed and totals.backlog >= 0.95 * totals.blob_room:
+            raise UnavailableError(_NO_ROOM, "no_room")
         wanted = excess + budget.eviction_slack(min(self._size, self._ceiling or self._size))
         other_short_lived = 0 if long_lived else self._incoming[0] + totals.short_lived_rows
-        while searching and wanted > 0 and len(victims) < _VICTIMS_PER_STEP:
-            if not (victim := self.residents.evict(now, self, other_short_lived)):
+        while wanted > 0 and len(victims) < _VICTIMS_PER_STEP:
+            if not (chosen := self.residents.evict(now, self._pinned, other_short_lived)):
                 break
-            victims.append(self._index.blob(victim[0]))
-            wanted -= victims[-1][1]
-            self._metrics.eviction_age.observe(victim[1])
-        if not victims:
-            return 0
+            slot, idle_seconds = chosen
+            victims.append(self._index.blob(slot))
+            wanted -= victims[-1].room
+            self._metrics.eviction_age.observe(idle_seconds)
+        return victims
+
+    def _evict(self, victims: list[Blob]) -> None:
         try:
             if self._ceiling is not None:  # On a full file system the transaction itself needs the room.
-                for victim_row in victims:
-                    self.files.remove(victim_row[-1])
+                for blob in victims:
+                    self.files.remove(blob.digest)
             with self.change():
-                for slot, *_, digest in victims:
-                    for scope_id, key in self._index.remove_unpublished(digest):
+                for blob in victims:
+                    for scope_id, key in self._index.remove_unpublished(blob.digest):
                         self.ghosts.add(scope_id, key)
-                    self._index.remove_blob(slot)
+                    self._index.remove_blob(blob.slot)
         except BaseException:
-            for victim_row in victims:
-                self.residents.add(*victim_row[:5])
+            for blob in victims:
+                self.residents.add(blob.slot, blob.room, blob.compile_ms, blob.traits, blob.stored_at)
             raise
-        self._remove_soon([digest for *_, digest in victims])
-        self._metrics.evicted_bytes.inc(sum(room for _, room, *_ in victims))
+        self._remove_soon([blob.digest for blob in victims])
+        self._metrics.evicted_bytes.inc(sum(blob.room for blob in victims))
         self._metrics.evictions.inc(len(victims))
-        return len(victims)
 
     def _remove_unless_named(self, digest: bytes, room: int) -> None:
         """One transaction may drop a blob and then keep it again."""

@@ -9,7 +9,9 @@ from cacheserver.local.recent import Recent
 from cacheserver.protocol.scopes import Scope
 from cacheserver.records import Content, Purge, Record
 
+# A record in the order of the table's columns. Packs and checkpoints move a million of these at a time.
 Row = tuple[Any, ...]
+SCOPE, KEY, VERSION, PACK = range(4)  # The first columns, and the primary key.
 RowKey = tuple[bytes, str, int, int]
 
 
@@ -35,6 +37,21 @@ class Found(NamedTuple):
     published_at: float | None
 
 
+class Listed(NamedTuple):
+    record: Record
+    slot: int | None
+    pack_state: int | None  # None if the record is unpublished, or its pack is gone.
+
+
+class Blob(NamedTuple):
+    slot: int
+    room: int
+    compile_ms: int
+    traits: int
+    stored_at: int
+    digest: bytes
+
+
 class Totals(NamedTuple):
     blobs: int
     blob_room: int
@@ -52,10 +69,6 @@ def from_row(row: Row) -> Record:
     return Record(row[0], row[1], row[2], Content(*row[4:11]), row[11], row[12], row[13], row[3], *row[14:16])
 
 
-def first_row(scope_id: bytes) -> RowKey:
-    return scope_id, "", 0, 0
-
-
 def row_key(record: Record) -> RowKey:
     return record.scope_id, record.key, record.version, record.pack
 
@@ -71,28 +84,33 @@ class Index:
 
     # Records
 
-    def candidates(self, scope_id: bytes, key: str) -> Iterator[Row]:
-        """A key's rows in live packs or in none, newest first, each followed by its slot and pack time."""
-        return self._execute(
+    def candidates(self, scope_id: bytes, key: str) -> Iterator[Found]:
+        """A key's records in live packs or in none, newest first."""
+        for row in self._execute(
             "SELECT records.*, blobs.slot, packs.modified FROM records"
             " LEFT JOIN blobs USING (digest) LEFT JOIN packs ON packs.id = pack"
             " WHERE scope = ? AND key = ? AND (pack = 0 OR state = 1) ORDER BY version DESC",
             (scope_id, key),
-        )
+        ):
+            yield Found(from_row(row), *row[-2:])
 
     def records_of(self, scope_id: bytes, key: str) -> list[Record]:
         return list(
             map(from_row, self._execute("SELECT * FROM records WHERE scope = ? AND key = ?", (scope_id, key)))
         )
 
-    def rows_after(self, after: RowKey, count: int) -> list[Row]:
-        """The next rows of one scope, each followed by its slot and its pack's state."""
-        return self._execute(
+    def pages(self, scope_id: bytes, size: int) -> Iterator[list[Listed]]:
+        """A scope's records. Each page is read when it is asked for, so the index may change in between."""
+        after: RowKey = scope_id, "", 0, 0
+        while rows := self._execute(
             "SELECT records.*, blobs.slot, packs.state FROM records"
             " LEFT JOIN blobs USING (digest) LEFT JOIN packs ON packs.id = pack"
             " WHERE scope = ? AND (key, version, pack) > (?, ?, ?) ORDER BY key, version, pack LIMIT ?",
-            (*after, count),
-        ).fetchall()
+            (*after, size),
+        ).fetchall():
+            page = [Listed(from_row(row), *row[-2:]) for row in rows]
+            after = row_key(page[-1].record)
+            yield page
 
     def unpublished(self, from_digest: bytes, count: int) -> list[Record]:
         """In the order of their digests."""
@@ -131,7 +149,7 @@ class Index:
 
     def _forget(self, rows: Sequence[Row]) -> None:
         for row in rows:
-            self.recent.forget_key(row[1])
+            self.recent.forget_key(row[KEY])
 
     # Scopes
 
@@ -159,12 +177,9 @@ class Index:
         row = self._execute("SELECT slot FROM blobs WHERE digest = ?", (digest,)).fetchone()
         return row[0] if row else None
 
-    def blob(self, slot: int) -> Row:
-        """Slot, room, compile time, traits, time stored and digest."""
-        row: Row = self._execute(
-            "SELECT slot, room, compile_ms, traits, stored_at, digest FROM blobs WHERE slot = ?", (slot,)
-        ).fetchone()
-        return row
+    def blob(self, slot: int) -> Blob:
+        query = "SELECT slot, room, compile_ms, traits, stored_at, digest FROM blobs WHERE slot = ?"
+        return Blob(*self._execute(query, (slot,)).fetchone())
 
     def blobs_between(self, first: int, last: int) -> list[tuple[int, int, int, int, int]]:
         return self._execute(

@@ -9,7 +9,7 @@ from cacheserver.local.commits import Commits
 from cacheserver.local.database import Database
 from cacheserver.local.directory import DataDirectory
 from cacheserver.local.disk import Disk
-from cacheserver.local.index import Found, Index, from_row, row_key, to_row
+from cacheserver.local.index import Found, Index, row_key, to_row
 from cacheserver.local.spool import Spool
 from cacheserver.metrics import Metrics
 from cacheserver.protocol.scopes import Scope
@@ -56,12 +56,11 @@ class LocalStore:
 
     def _query(self, scope_id: bytes, scope: Scope, key: str) -> Found | None:
         best = None
-        for row in self.index.candidates(scope_id, key):
-            if best and row[2] < best.record.version:
+        for found in self.index.candidates(scope_id, key):
+            record = found.record
+            if best and record.version < best.record.version:
                 break
-            record = from_row(row)
             if record.version > self.purges.horizon(scope, key, record.writer):
-                found = Found(record, row[16], row[17])
                 best = found if not best or _preference(found) > _preference(best) else best
         return best if best and best.record.content.digest else None
 
@@ -153,7 +152,8 @@ class LocalStore:
 
     async def add_purge(self, name: str, purge: Purge) -> None:
         await self.database.turn()
-        self.purges.add(purge)  # First, so that it holds even when the disk is full.
+        # In memory first, so that it holds even when the disk is full.
+        self.purges.add(purge)
         self.index.recent.clear()
         with self.disk.change():
             self.index.add_purge(name, purge)

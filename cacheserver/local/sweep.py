@@ -7,7 +7,7 @@ import re
 import time
 from collections.abc import AsyncIterator, Callable
 
-from cacheserver.local.index import Index, PackState, Row, first_row, from_row
+from cacheserver.local.index import Index, Listed, PackState
 from cacheserver.local.store import LocalStore
 from cacheserver.protocol.scopes import Scope
 from cacheserver.records import UNPUBLISHED, Purge, Record
@@ -26,17 +26,13 @@ async def scopes(index: Index) -> AsyncIterator[tuple[bytes, Scope]]:
         await asyncio.sleep(0)
 
 
-async def _pages(store: LocalStore, scope_id: bytes) -> AsyncIterator[list[Row]]:
-    """A scope's rows. Each page is fresh, and a change may be made before the next `await`."""
-    after = first_row(scope_id)
-    while True:
-        await store.database.turn()
-        rows = store.index.rows_after(after, store.database.batch_rows)
-        if not rows:
-            return
-        after = rows[-1][:4]
-        yield rows
+async def _pages(store: LocalStore, scope_id: bytes) -> AsyncIterator[list[Listed]]:
+    """A scope's records. Each page is fresh, and a change may be made before the next `await`."""
+    await store.database.turn()
+    for page in store.index.pages(scope_id, store.database.batch_rows):
+        yield page
         await asyncio.sleep(0)
+        await store.database.turn()
 
 
 def _remove(store: LocalStore, records: list[Record]) -> None:
@@ -51,8 +47,8 @@ async def matching(store: LocalStore, purge: Purge) -> AsyncIterator[tuple[Scope
         if not purge.spans(scope):
             continue
         last_key = None
-        async for rows in _pages(store, scope_id):
-            for key in dict.fromkeys(row[1] for row in rows):
+        async for page in _pages(store, scope_id):
+            for key in dict.fromkeys(each.record.key for each in page):
                 found = key != last_key and purge.key in (None, key) and store.find(scope_id, scope, key)
                 if found and purge.matches(scope, key, found.record.writer):
                     yield scope, found.record
@@ -62,27 +58,23 @@ async def matching(store: LocalStore, purge: Purge) -> AsyncIterator[tuple[Scope
 async def remove_where(store: LocalStore, purge: Purge, doomed: Callable[[Record], bool]) -> None:
     async for scope_id, scope in scopes(store.index):
         if purge.spans(scope):
-            async for rows in _pages(store, scope_id):
-                matched = (
-                    each for each in map(from_row, rows) if purge.matches(scope, each.key, each.writer)
-                )
+            async for page in _pages(store, scope_id):
+                matched = (record for record, *_ in page if purge.matches(scope, record.key, record.writer))
                 _remove(store, list(filter(doomed, matched)))
 
 
 async def sweep_rows(store: LocalStore, *, rest: float) -> None:
     """Removes rows that are purged or whose pack is gone. Rests `rest` times as long as it works."""
     async for scope_id, scope in scopes(store.index):
-        async for rows in _pages(store, scope_id):
+        async for page in _pages(store, scope_id):
             started, doomed = time.perf_counter(), []
-            for row in rows:
-                _, key, version, pack = row[:4]
-                slot, state = row[16:]
+            for record, slot, state in page:
                 gone = state in (None, PackState.UNREADABLE) or (not store.backed and slot is None)
-                if pack != UNPUBLISHED and gone:
-                    store.disk.ghosts.add(scope_id, key)
-                    doomed.append(from_row(row))
-                elif version <= store.purges.horizon(scope, key, row[12]):
-                    doomed.append(from_row(row))
+                if record.pack != UNPUBLISHED and gone:
+                    store.disk.ghosts.add(scope_id, record.key)
+                    doomed.append(record)
+                elif record.version <= store.purges.horizon(scope, record.key, record.writer):
+                    doomed.append(record)
             _remove(store, doomed)
             await asyncio.sleep(rest * (time.perf_counter() - started))
         await _remove_if_empty(store, scope_id)
@@ -97,22 +89,22 @@ async def trim_short_lived(store: LocalStore) -> None:
     if store.index.totals().short_lived_rows < 0.8 * store.short_lived_rows_limit:
         return
 
-    def removable(rows: list[Row]) -> list[Record]:
-        records = (each for each in map(from_row, rows) if not each.long_lived)
+    def removable(page: list[Listed]) -> list[Record]:
+        records = (each.record for each in page if not each.record.long_lived)
         return [each for each in records if each.pack != UNPUBLISHED or not store.backed]
 
     versions: list[int] = []
     scope_ids = []
     async for scope_id, _ in scopes(store.index):
-        async for rows in _pages(store, scope_id):
-            if from_row(rows[0]).long_lived and from_row(rows[-1]).long_lived:
+        async for page in _pages(store, scope_id):
+            if page[0].record.long_lived and page[-1].record.long_lived:
                 break
-            versions += (record.version for record in removable(rows)[::10])
+            versions += (record.version for record in removable(page)[::10])
             scope_ids.append(scope_id)
     median = sorted(versions)[len(versions) // 2] if versions else 0
     for scope_id in dict.fromkeys(scope_ids):
-        async for rows in _pages(store, scope_id):
-            _remove(store, [record for record in removable(rows) if record.version <= median])
+        async for page in _pages(store, scope_id):
+            _remove(store, [record for record in removable(page) if record.version <= median])
         await _remove_if_empty(store, scope_id)
 
 

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 
-from cacheserver.local.index import Pack, PackState
+from cacheserver.local.index import SCOPE, Pack, PackState
 from cacheserver.local.store import LocalStore
 from cacheserver.metrics import Metrics
 from cacheserver.records import MAX_SKEW
@@ -94,7 +94,7 @@ class Bucket:
             await self.store.disk.claim(0, long_lived=True)
             await self.store.database.turn()
             with self.store.disk.change():
-                for scope_id in {row[0] for row in rows}:
+                for scope_id in {row[SCOPE] for row in rows}:
                     self.store.index.add_scope(scope_id, table.scopes[scope_id])
                 self.store.index.add_rows(rows)
             await asyncio.sleep(0)

@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator
 from functools import partial
 
 from cacheserver.local import sweep
-from cacheserver.local.index import PackState, Row, first_row
+from cacheserver.local.index import PACK, PackState, Row, to_row
 from cacheserver.protocol.scopes import Scope
 from cacheserver.remote import codec, names
 from cacheserver.remote.bucket import Bucket
@@ -42,7 +42,7 @@ class Checkpoints:
                 if len(covered) < count:
                     return []  # Reading the packs themselves is less work.
                 async for table in self._read_parts(folder, count):
-                    rows = [row for row in table.rows if row[3] in covered]
+                    rows = [row for row in table.rows if row[PACK] in covered]
                     await self._bucket.add_rows(codec.Table(table.scopes, rows), ordered=True)
             except codec.FormatError as error:
                 log.warning("checkpoint %s is skipped: %s", folder, error)
@@ -93,10 +93,8 @@ class Checkpoints:
         scopes: dict[bytes, Scope] = {}
         rows: list[Row] = []
         async for scope_id, scope in sweep.scopes(index):
-            after = first_row(scope_id)
-            while page := index.rows_after(after, step):
-                after = page[-1][:4]
-                if wanted := [row for row in page if row[3] in packs]:
+            for page in index.pages(scope_id, step):
+                if wanted := [to_row(each.record) for each in page if each.record.pack in packs]:
                     scopes[scope_id] = scope
                     rows += wanted
                 if len(rows) + step > codec.MAX_ROWS:

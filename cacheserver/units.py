@@ -1,4 +1,4 @@
-"""Sizes and durations as people type and read them."""
+"""Sizes, durations and switches as people type and read them."""
 
 import re
 
@@ -36,6 +36,14 @@ def parse_size(text: str) -> int:
 
 def parse_duration(text: str) -> float:
     return _parse(text, _DURATION_UNITS, "a duration: give a number and s, m, h, d, w or y (90s, 12h, 30d)")
+
+
+def parse_switch(text: str) -> bool:
+    if text.lower() in ("true", "1", "yes", "on"):
+        return True
+    if text.lower() in ("false", "0", "no", "off"):
+        return False
+    raise ValueError(f"{text!r} is not true or false")
 
 
 def format_size(size: float) -> str:

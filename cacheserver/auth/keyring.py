@@ -13,13 +13,13 @@ The newest key is the last. Any other text of several lines is one secret, never
 some of its lines may be public, as the first line of a PEM file is.
 """
 
-import codecs
 import hashlib
 import re
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from cacheserver.auth.grants import TOKEN_ID
+from cacheserver.protocol.text import decode_text
 
 MIN_SECRET_BYTES = 16
 SETTLE_SECONDS = 600  # How long a new key is given to reach every replica.
@@ -89,15 +89,6 @@ def format_keyring(keyring: Keyring) -> bytes:
         added = datetime.fromtimestamp(key.added, UTC).isoformat(timespec="seconds")
         lines += [f"# The id of the next key is {key.id}.", f"key {key.material.hex()} {added}"]
     return "".join(f"{line}\n" for line in lines).encode()
-
-
-def decode_text(content: bytes) -> str:
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        try:
-            return content.decode("utf-16")  # What `>` writes in Windows PowerShell.
-        except UnicodeDecodeError:
-            pass
-    return content.decode("utf-8-sig", "surrogateescape")
 
 
 def _is_printable(text: str) -> bool:

@@ -5,13 +5,13 @@ jobs carry the default branch, and a GitLab merge request carries the name of it
 in a fork may be `main`. So the event decides what kind of ref may be written; an unknown event writes none.
 """
 
-import ipaddress
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from cacheserver.auth.grants import matches_ref, normalise_glob
+from cacheserver.protocol.hosts import is_loopback
 from cacheserver.protocol.scopes import BRANCH_PREFIX, SpellingError, normalise_ref
 from cacheserver.units import parse_duration
 
@@ -98,11 +98,9 @@ def is_safe_url(url: str) -> bool:
     """Whether signing keys may come from this URL: over HTTPS, or from this machine."""
     try:
         parts = urlsplit(url)
-        if parts.scheme == "http":
-            return parts.hostname == "localhost" or ipaddress.ip_address(parts.hostname or "").is_loopback
     except ValueError:
         return False
-    return parts.scheme == "https" and bool(parts.hostname)
+    return is_loopback(url) if parts.scheme == "http" else parts.scheme == "https" and bool(parts.hostname)
 
 
 def parse_rules(value: object) -> tuple[OidcRule, ...]:

@@ -14,6 +14,8 @@ from typing import Any
 import click
 
 from cacheserver.errors import SetupError
+from cacheserver.protocol.hosts import is_loopback
+from cacheserver.protocol.text import decode_text
 from cacheserver.settings.values import http_url
 
 _TIMEOUT = 600  # A purge answers when it has gone through the index.
@@ -31,8 +33,8 @@ class Api:
         )
         if self.token:
             request.add_unredirected_header("Authorization", f"Bearer {self.token}")
-        local = request.host.startswith(("127.", "localhost", "[::1]"))
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({} if local else None))
+        proxies: dict[str, str] | None = {} if is_loopback(self.url) else None
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler(proxies))
         try:
             with opener.open(request, timeout=_TIMEOUT) as reply:
                 return json.load(reply)
@@ -81,10 +83,9 @@ def _read_token(path: Path | None) -> str:
     token = os.environ.get("CACHESERVER_TOKEN") or os.environ.get("CACHECLIENT_TOKEN", "")
     if path:
         try:
-            data = path.read_bytes()
+            token = decode_text(path.read_bytes())
         except OSError as error:
             raise SetupError(f"--token-file: cannot read {path}: {error.strerror}") from None
-        token = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
     if not (token := token.strip()).isascii() or not token.isprintable():
         raise SetupError("the token is not one line of plain text")
     return token

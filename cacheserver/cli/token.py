@@ -12,9 +12,10 @@ from click.core import ParameterSource
 
 from cacheserver.auth import keyfile, tokens
 from cacheserver.auth.grants import TOKEN_ID, normalise_glob
-from cacheserver.auth.keyring import Key, Keyring, decode_text
+from cacheserver.auth.keyring import Key, Keyring
 from cacheserver.errors import SetupError, UnauthorisedError
 from cacheserver.protocol.scopes import normalise_project
+from cacheserver.protocol.text import decode_text
 from cacheserver.units import parse_duration
 
 _MAX_TTL = parse_duration("100y")

@@ -10,6 +10,7 @@ from cacheserver.eviction.evictor import DEFAULT_POLICY, POLICIES
 from cacheserver.protocol.scopes import normalise_branch
 from cacheserver.settings import values
 from cacheserver.settings.projects import Project
+from cacheserver.units import parse_switch
 
 T = TypeVar("T")
 MIB = 1 << 20
@@ -71,9 +72,9 @@ class Settings:
 
     auth_key_file: Path | None = _optional(values.path, "FILE", "The keys that sign tokens. Turns tokens on.")
     allow_open: bool = _setting(
-        values.switch, "false", None, "Listen beyond loopback without tokens: anyone can write any branch."
+        parse_switch, "false", None, "Listen beyond loopback without tokens: anyone can write any branch."
     )
-    public_metrics: bool = _setting(values.switch, "false", None, "Serve /metrics without a token.")
+    public_metrics: bool = _setting(parse_switch, "false", None, "Serve /metrics without a token.")
     tls_cert_file: Path | None = _optional(values.path, "FILE", "A PEM certificate chain. Turns TLS on.")
     tls_key_file: Path | None = _optional(values.path, "FILE", "Its private key, if in another file.")
 

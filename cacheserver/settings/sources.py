@@ -1,6 +1,5 @@
 """Reads settings: a flag wins over a variable, and a variable over the TOML file."""
 
-import codecs
 import difflib
 import tomllib
 from collections.abc import Iterator, Mapping
@@ -8,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from cacheserver.errors import SetupError
+from cacheserver.protocol.text import decode_text
 from cacheserver.settings.projects import Project, parse_projects
 from cacheserver.settings.server import DECLARATIONS, Settings
 
@@ -63,9 +63,7 @@ def misspelt_variables(environ: Mapping[str, str]) -> Iterator[str]:
 
 def _read_toml(path: Path) -> dict[str, Any]:
     try:
-        data = path.read_bytes()
-        utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        written = tomllib.loads(data.decode("utf-16" if utf16 else "utf-8-sig"))
+        written = tomllib.loads(decode_text(path.read_bytes(), "strict"))
     except OSError as error:
         raise SetupError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:

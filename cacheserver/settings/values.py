@@ -88,14 +88,6 @@ def share(text: str) -> float:
     return value
 
 
-def switch(text: str) -> bool:
-    if text.lower() in ("true", "1", "yes", "on"):
-        return True
-    if text.lower() in ("false", "0", "no", "off"):
-        return False
-    raise ValueError(f"{text!r} is not true or false")
-
-
 def choice(names: Collection[str]) -> Callable[[str], str]:
     def read(text: str) -> str:
         if text.lower() not in names:

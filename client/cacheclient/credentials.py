@@ -1,9 +1,10 @@
 """Finds what the job can prove itself with, and keeps that from the build."""
 
-import codecs
 import re
 from collections.abc import MutableMapping
 from typing import NamedTuple
+
+from cacheserver.protocol.text import decode_text
 
 SECRET_VARIABLES = ("CACHECLIENT_TOKEN", "CACHECLIENT_ID_TOKEN")
 
@@ -25,12 +26,9 @@ def take_credentials(token_file: str | None, environ: MutableMapping[str, str]) 
     if token_file:
         try:
             with open(token_file, "rb") as file:
-                data = file.read(1 << 16)
+                token = decode_text(file.read(1 << 16)).strip()
         except OSError as error:
             return Credentials(problem=f"--token-file {token_file}: {error.strerror}")
-        # Windows PowerShell's `>` writes UTF-16.
-        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        token = data.decode("utf-16" if wide else "utf-8-sig", "replace").strip()
     if re.fullmatch(r"\$\([\w.-]+\)", token):  # How Azure leaves a secret that a fork's job does not get.
         token = ""
     if not re.fullmatch(r"[!-~]*", token):

@@ -11,11 +11,11 @@ from cacheclient.credentials import Credentials
 from cacheclient.errors import AgentError, ServerError
 from cacheclient.handle import Launch
 from cacheclient.job import Job, start_job, stop_job
-from cacheclient.link import is_loopback
 from cacheclient.options import Options
 from cacheclient.origin import default_branch_note
 from cacheclient.session import Session
 from cacheclient.summary import plain
+from cacheserver.protocol.hosts import is_loopback
 
 Finding = tuple[str, str, str]  # Verdict, subject, text.
 OK, NOTE, FAIL = "ok", "note", "FAIL"
@@ -67,8 +67,11 @@ def _server(job: Job, credentials: Credentials) -> Iterator[Finding]:
         "server",
         f"{session.link.name} is cacheserver {terms.version}, and answered in {milliseconds} ms",
     )
-    url = urlsplit(job.options.server)
-    if session.token() and url.scheme == "http" and not is_loopback(url):
+    if (
+        session.token()
+        and urlsplit(job.options.server).scheme == "http"
+        and not is_loopback(job.options.server)
+    ):
         yield NOTE, "server", "the token travels unencrypted: use https"
     if session.refusal:
         yield NOTE, "token", str(session.refusal)

@@ -14,6 +14,7 @@ from urllib.parse import SplitResult, unquote, urlsplit
 
 from cacheclient.errors import ServerError
 from cacheserver import __version__
+from cacheserver.protocol.hosts import is_loopback
 
 Content = bytes | Callable[[], Iterable[bytes]] | None
 """A function gives the chunks anew for each attempt, and needs a Content-Length header."""
@@ -139,14 +140,9 @@ def bearer(token: str | None) -> dict[str, str]:
     return {"Authorization": f"Bearer {token}"} if token else {}
 
 
-def is_loopback(url: SplitResult) -> bool:
-    host = url.hostname or ""
-    return host in ("localhost", "::1") or (host.startswith("127.") and host.replace(".", "").isdigit())
-
-
 def _find_proxy(url: SplitResult) -> SplitResult | None:
     named = any(name.lower().endswith("_proxy") for name in os.environ)
-    if is_loopback(url) or (sys.platform == "linux" and not named):
+    if is_loopback(url.geturl()) or (sys.platform == "linux" and not named):
         return None
     from urllib.request import getproxies, proxy_bypass  # Slow to import, and seldom needed.
 

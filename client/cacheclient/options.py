@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from cacheclient.errors import UsageError
 from cacheserver.protocol.scopes import normalise_branch, normalise_cuda, normalise_project, normalise_ref
-from cacheserver.units import parse_duration, parse_size
+from cacheserver.units import parse_duration, parse_size, parse_switch
 
 
 class Setting(NamedTuple):
@@ -37,14 +37,8 @@ def _tool(text: str) -> str:
     return text.lower()
 
 
-def _boolean(text: str) -> bool:
-    if text.lower() not in ("1", "true", "yes", "on", "0", "false", "no", "off"):
-        raise ValueError(f"{text!r} is not true or false")
-    return text.lower() in ("1", "true", "yes", "on")
-
-
 def _switch(help: str) -> Setting:
-    return Setting("", _boolean, help)
+    return Setting("", parse_switch, help)
 
 
 def _file(help: str) -> Setting:

@@ -73,7 +73,7 @@ class Store(HTTPServer):
             if position is None:
                 writer.stored(use)
             else:
-                writer.hit(use, position, "disk")
+                writer.hits([use._replace(position=position)])
         self.requests.clear()
 
 

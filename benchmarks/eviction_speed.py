@@ -95,20 +95,11 @@ def replay_speed(folder):
 
 def recording_speed(folder):
     writer = TraceWriter(folder, 64 << 20)
-    use = Use(
-        1.7e9,
-        view_of("12.4", "refs/pull/1"),
-        "ccache",
-        "ab/" + "c" * 38,
-        Kind.RESULT,
-        os.urandom(32),
-        1,
-        1,
-        1,
-    )
+    view, key = view_of("12.4", "refs/pull/1"), "ab/" + "c" * 38
+    uses = [Use(1.7e9, view, "ccache", key, Kind.RESULT, os.urandom(32), 1, 1, 1, position=1)] * 100
     start = thread_time()
-    for _ in range(MILLION):
-        writer.hit(use, 1, "disk")
+    for _ in range(MILLION // len(uses)):
+        writer.hits(uses)
     print(f"Recording the trace: {thread_time() - start:.1f} µs for each request")
 
 

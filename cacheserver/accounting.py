@@ -8,7 +8,9 @@ Only a client that cannot store is judged by its 404s.
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import starmap
 
+from cacheserver.deferred import Deferred
 from cacheserver.limits import MAX_COMPILE_MS
 from cacheserver.local.ghosts import Ghosts
 from cacheserver.metrics import Metrics
@@ -26,6 +28,8 @@ TOOLS: dict[Form, str] = {
 
 _MAX_OPEN_LOOKUPS = 50_000
 _RESHARED = -1.0
+_KINDS = tuple(Kind)
+_RESULT = int(Kind.RESULT)
 
 
 @dataclass(slots=True)
@@ -35,6 +39,12 @@ class Visit:
     first_lookup_at: float = 0
     lookups: int = 0
     missed: bool = False
+
+
+def _use(now: float, view: View, form: Form, record: Record, position: int = 0, tier: Tier = "disk") -> Use:
+    digest, _, _, kind, size, blob_size, _ = record.content
+    tool, ms = TOOLS[form], record.compile_ms
+    return Use(now, view, tool, record.key, _KINDS[kind], digest, blob_size, size, ms, position, tier)
 
 
 class Accounting:
@@ -48,18 +58,21 @@ class Accounting:
         self._not_found = {tool: metrics.not_found.labels(tool) for tool in TOOLS.values()}
         self._saved = {by: metrics.bytes_saved.labels(by) for by in ("sharing", "compression")}
         self._looked_up_at: OrderedDict[tuple[bytes, str], float] = OrderedDict()
+        self._hits = Deferred(self._tell_hits)
+
+    def settle(self) -> None:
+        """Observers hear of hits late. Call this before reading what they have counted."""
+        self._hits.settle()
 
     def hit(self, view: View, form: Form, record: Record, position: int, tier: Tier, visit: Visit) -> None:
-        kind = record.content.kind
-        if kind == Kind.META:
-            return
-        use = self._use(view, form, record)
-        if kind == Kind.MANIFEST:
-            self._note_lookup(view, record.key, use.now, visit)
-        else:
+        now, kind = self._clock(), record.content.kind
+        if kind == _RESULT:
             visit.missed = False
-        for observer in self._observers:
-            observer.hit(use, position, tier)
+        elif kind == Kind.MANIFEST:
+            self._note_lookup(view, record.key, now, visit)
+        else:
+            return
+        self._hits.add((now, view, form, record, position, tier))
 
     def not_found(self, view: View, form: Form, key: str, visit: Visit, *, will_store: bool) -> None:
         if form == "meta":
@@ -80,6 +93,7 @@ class Accounting:
         visit.missed = True
 
     def missed(self, view: View, tool: str, count: int, kind: Kind = Kind.RESULT) -> None:
+        self.settle()
         now = self._clock()
         for observer in self._observers:
             observer.missed(now, view, tool, kind, count)
@@ -111,7 +125,8 @@ class Accounting:
                 self._saved["compression"].inc(content.size - content.blob_size)
         if content.kind == Kind.META:
             return
-        use = self._use(view, form, record, replaced)
+        self.settle()
+        use = _use(self._clock(), view, form, record)._replace(replaced=replaced)
         if missed and use.tool != "other":
             self.missed(view, use.tool, 1, use.kind)
         if (
@@ -125,24 +140,15 @@ class Accounting:
             observer.stored(use)
 
     def deleted(self, view: View, key: str) -> None:
+        self.settle()
         now = self._clock()
         for observer in self._observers:
             observer.deleted(now, view, key)
 
-    def _use(self, view: View, form: Form, record: Record, replaced: bool = False) -> Use:
-        digest, _, _, kind, size, blob_size, _ = record.content
-        return Use(
-            self._clock(),
-            view,
-            TOOLS[form],
-            record.key,
-            _KINDS[kind],
-            digest,
-            blob_size,
-            size,
-            record.compile_ms,
-            replaced,
-        )
+    def _tell_hits(self, hits: list[tuple[float, View, Form, Record, int, Tier]]) -> None:
+        uses = list(starmap(_use, hits))
+        for observer in self._observers:
+            observer.hits(uses)
 
     def _note_lookup(self, view: View, key: str, now: float, visit: Visit) -> None:
         visit.first_lookup_at = visit.first_lookup_at or now
@@ -150,6 +156,3 @@ class Accounting:
         self._looked_up_at[view.scope_ids[0], key] = now
         if len(self._looked_up_at) > _MAX_OPEN_LOOKUPS:
             self._looked_up_at.popitem(last=False)
-
-
-_KINDS = tuple(Kind)

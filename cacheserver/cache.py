@@ -163,7 +163,7 @@ class Cache:
             raise
         return stream
 
-    def _join(self, record: Record, blob: bytes, zstd: bool = False) -> bytes:
+    def _join(self, record: Record, blob: bytes | bytearray, zstd: bool = False) -> bytes:
         entry = join(record.key, record.content, blob, decompress=not zstd)
         if not zstd:
             self.memory.add(record.content, entry)

@@ -1,6 +1,8 @@
 """Prometheus metrics. The names are public. Every label has a bounded set of values."""
 
 from collections import Counter as Tally
+from collections import defaultdict
+from collections.abc import Sequence
 from functools import lru_cache
 
 from prometheus_client import (
@@ -13,6 +15,7 @@ from prometheus_client import (
 )
 
 from cacheserver import __version__
+from cacheserver.deferred import Deferred
 from cacheserver.traffic import Kind, Tier, Use, View
 
 MAX_PROJECTS = 100
@@ -81,6 +84,7 @@ class Metrics:
         self.s3_expired = counter("s3_expired_packs", "Packs that this replica deleted.")
         self.build_info = gauge("build_info", "Always 1.", "version")
 
+        self.quick_hits = Deferred(self._count_quick_hits)  # The seconds and bytes of each.
         self.build_info.labels(__version__).set(1)
         for cause in _ALERTED_CAUSES:
             self.errors.labels(cause)
@@ -90,6 +94,12 @@ class Metrics:
 
     def error(self, cause: str) -> None:
         self.errors.labels(cause).inc()
+
+    def _count_quick_hits(self, hits: list[tuple[float, int]]) -> None:
+        observe = self.latency.labels("hit").observe
+        for seconds, _ in hits:
+            observe(seconds)
+        self.bytes_out.inc(sum(size for _, size in hits))
 
     def _counter(self, name: str, help: str, *labels: str) -> Counter:
         return Counter(f"cacheserver_{name}_total", help, labels, registry=self.registry)
@@ -112,14 +122,17 @@ class TrafficMetrics:
         self._hit_counters = lru_cache(maxsize=4096)(self._find_hit_counters)
         self._counter = lru_cache(maxsize=4096)(self._find_counter)
 
-    def hit(self, use: Use, position: int, tier: Tier) -> None:
-        view = use.view
-        hits, saved = self._hit_counters(
-            use.tool, view.chain[0][:2], view.ref_kind, use.kind, view.places[position], tier
-        )
-        hits.inc()
-        if use.compile_ms and use.kind == Kind.RESULT:
-            saved.inc(use.compile_ms / 1000)
+    def hits(self, uses: Sequence[Use]) -> None:
+        alike: dict[tuple[View, str, Kind, int, Tier], list[int]] = defaultdict(list)
+        for use in uses:
+            alike[use.view, use.tool, use.kind, use.position, use.tier].append(use.compile_ms)
+        for (view, tool, kind, position, tier), compile_times in alike.items():
+            hits, saved = self._hit_counters(
+                tool, view.chain[0][:2], view.ref_kind, kind, view.places[position], tier
+            )
+            hits.inc(len(compile_times))
+            if kind == Kind.RESULT:
+                saved.inc(sum(compile_times) / 1000)
 
     def missed(self, now: float, view: View, tool: str, kind: Kind, count: int) -> None:
         self._counter(self._metrics.misses, tool, view.chain[0][:2], view.ref_kind, kind).inc(count)

@@ -67,6 +67,7 @@ class Replica:
                 await self.remote.drain(drain_seconds)
         if self.remote:
             await self.remote.fetcher.close()
+        self.settle()
         await self.store.disk.residents.save()
         await self.history.save()
         if self._trace:
@@ -76,8 +77,14 @@ class Replica:
     async def purge(self, rule: Purge, dry_run: bool) -> purging.Purged:
         return await purging.purge(self.store, self.remote, rule, self._clock, dry_run=dry_run)
 
+    def settle(self) -> None:
+        """Brings the metrics, the history and the trace up to date."""
+        self.cache.accounting.settle()
+        self._metrics.quick_hits.settle()
+
     def measure(self) -> Storage:
         """Reads how full everything is, for the status page, and sets the gauges."""
+        self.settle()
         metrics, settings, memory = self._metrics, self._settings, self.cache.memory
         totals, s3 = self.store.index.totals(), None
         metrics.disk_used.set(used := self.store.disk.used)
@@ -107,13 +114,13 @@ class Replica:
         await sweep.sweep_files(self.store)
 
     async def _tick(self) -> None:
+        self.settle()
         if self._trace:
             self._trace.flush()
         self.store.disk.measure()
         if self.store.disk.residents.loaded.is_set():
-            await self.store.disk.claim(
-                0, long_lived=True
-            )  # The size may have been lowered, or the index grown.
+            # The size may have been lowered, or the index grown.
+            await self.store.disk.claim(0, long_lived=True)
 
     async def _sweep_if_needed(self) -> None:
         if self.store.needs_sweep:

@@ -154,7 +154,7 @@ class Service:
             operation.purge_route(access, replica.purge),
             *AgentRoutes(replica.cache, access, buffers, settings.entry_limit, metrics).routes(),
             *tokens.routes(self._gate, {name: project.oidc for name, project in settings.projects.items()}),
-            *status.routes(access, replica.history, replica.measure),
+            *status.routes(access, replica),
         ]
         dispatcher = Dispatcher(Router(routes), entries, metrics, replica.chores.report)
         http = web.Server(

@@ -1,5 +1,6 @@
 """What happened to the cache, as metrics, the trace and the status page hear of it."""
 
+from collections.abc import Sequence
 from enum import IntEnum
 from typing import Literal, NamedTuple, Protocol
 
@@ -38,17 +39,19 @@ class Use(NamedTuple):
     blob_size: int
     size: int  # Of the entry, as the tool sees it.
     compile_ms: int  # 0 when unknown.
+    position: int = 0  # Of a hit: where in the chain it was,
+    tier: Tier = "disk"  # and what served it.
     replaced: bool = False  # A store whose key its own scope already had: two jobs raced, or a repair.
 
 
 class Observer(Protocol):
-    """Called on the event loop for each request, so it must return within microseconds.
+    """Called on the event loop, in the order of the events, so it has microseconds for each.
 
     The hit rate is hits / (hits + misses) over results. A miss is a compile that had to run, which is
     not the same as a 404.
     """
 
-    def hit(self, use: Use, position: int, tier: Tier) -> None: ...
+    def hits(self, uses: Sequence[Use]) -> None: ...
 
     def missed(self, now: float, view: View, tool: str, kind: Kind, count: int) -> None: ...
 

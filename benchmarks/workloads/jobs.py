@@ -35,9 +35,9 @@ class Runner:
         manifest, result = f"{command} {version.source}", f"{command} {version.source} {version.headers}"
         found = self.find(view, result)
         if self.project.shape.manifests and (place := found or self.find(view, manifest)):
-            self.observer.hit(self.use(view, place[1], manifest, Kind.MANIFEST, file), place[0], "disk")
+            self.observer.hits([self.use(view, place, manifest, Kind.MANIFEST, file)])
         if found:
-            self.observer.hit(self.use(view, found[1], result, Kind.RESULT, file), found[0], "disk")
+            self.observer.hits([self.use(view, found, result, Kind.RESULT, file)])
             return
         self.now += file.compile_ms / 1000 / CORES
         own = view.scope_ids[0]
@@ -57,11 +57,12 @@ class Runner:
 
     def store(self, view, key, kind, file, content, size):
         self.records[view.scope_ids[0], key] = xxh3_128_digest(content.encode()), size
-        self.observer.stored(self.use(view, view.scope_ids[0], key, kind, file))
+        self.observer.stored(self.use(view, (0, view.scope_ids[0]), key, kind, file))
 
-    def use(self, view, scope, key, kind, file):
+    def use(self, view, place, key, kind, file):
+        position, scope = place
         digest, size = self.records[scope, key]
-        return Use(self.now, view, "ccache", key, kind, digest, size, size, file.compile_ms)
+        return Use(self.now, view, "ccache", key, kind, digest, size, size, file.compile_ms, position)
 
 
 def write_trace(shape, seed, directory):

@@ -34,14 +34,15 @@ def checksum_of(key: str, content: Content, read: Read) -> int:
     return checksum.intdigest() & _63_BITS
 
 
-def join(key: str, content: Content, blob: bytes, *, decompress: bool = True) -> bytes:
-    joined = blob
+def join(key: str, content: Content, blob: bytes | bytearray, *, decompress: bool = True) -> bytes:
     if content.envelope:
         view = memoryview(blob)
         parts: list[bytes | memoryview] = []
         for literal, offset, size in envelope.decode(content.envelope, len(blob)):
             parts += literal, view[offset : offset + size]
         joined = b"".join(parts)
+    else:
+        joined = bytes(blob)
     if xxhash.xxh3_64_intdigest(joined, _seed(key, content)) & _63_BITS != content.checksum:
         raise CorruptError
     if content.encoding == Encoding.PLAIN or not decompress:

@@ -38,7 +38,9 @@ EVENT_SIZE = _EVENT.size
 
 def encode(now: float, flags: int, key: int, digest: int, size: int, compile_ms: int, chain: bytes) -> bytes:
     stamp = int(now * 1000) << 16 | flags
-    body = _BODY.pack(stamp, key, digest, min(size, _U32), min(compile_ms, _U32), chain)
+    if size | compile_ms > _U32:
+        size, compile_ms = min(size, _U32), min(compile_ms, _U32)
+    body = _BODY.pack(stamp, key, digest, size, compile_ms, chain)
     return body + zlib.crc32(body).to_bytes(4, "little")
 
 

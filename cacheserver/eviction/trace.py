@@ -2,13 +2,15 @@
 
 import logging
 from collections import deque
+from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 
 from xxhash import xxh3_64_intdigest
 
 from cacheserver.eviction import events
 from cacheserver.eviction.traits import traits
-from cacheserver.traffic import Kind, Tier, Use, View
+from cacheserver.traffic import Kind, Use, View
 
 log = logging.getLogger(__name__)
 
@@ -27,6 +29,15 @@ def _on_disk(size: int) -> int:
     return -(-size // _BLOCK) * _BLOCK
 
 
+@lru_cache(maxsize=4096)
+def _describe(view: View, kind: Kind) -> tuple[int, bytes]:
+    """The flags and the chain of an event."""
+    flags = traits(kind, view.ref_kind, view.long_lived[0]) | (view.chain[0].cuda != "cpu") * events.CUDA
+    for position, long_lived in enumerate(view.long_lived[1:]):
+        flags |= long_lived << events.SECOND_LONG_SHIFT + position
+    return flags, b"".join(scope_id[:4] for scope_id in view.scope_ids)
+
+
 class TraceWriter:
     """An `Observer`. The folder, in whole blocks and with its own, never takes more than `max_bytes`."""
 
@@ -40,8 +51,10 @@ class TraceWriter:
         self._unstored = 0
         self._failing = False
 
-    def hit(self, use: Use, position: int, tier: Tier) -> None:
-        self._note_use(use, events.HIT | position << events.POSITION_SHIFT | (tier == "s3") * events.FROM_S3)
+    def hits(self, uses: Sequence[Use]) -> None:
+        for now, view, _, key, kind, digest, size, _, ms, position, tier, _ in uses:
+            flags = events.HIT | position << events.POSITION_SHIFT | (tier == "s3") * events.FROM_S3
+            self._note(now, view, flags, kind, key, digest, size, ms)
 
     def missed(self, now: float, view: View, tool: str, kind: Kind, count: int) -> None:
         if kind == Kind.RESULT:
@@ -50,7 +63,8 @@ class TraceWriter:
     def stored(self, use: Use) -> None:
         # A stored result is also reported as a miss. What is left over was compiled and never uploaded.
         self._unstored -= use.kind == Kind.RESULT
-        self._note_use(use, events.STORED | use.replaced * events.REPLACED)
+        flags = events.STORED | use.replaced * events.REPLACED
+        self._note(use.now, use.view, flags, use.kind, use.key, use.digest, use.blob_size, use.compile_ms)
 
     def deleted(self, now: float, view: View, key: str) -> None:
         self._note(now, view, events.DELETED, Kind.RESULT, key, b"", 0, 0)
@@ -65,21 +79,12 @@ class TraceWriter:
     def close(self) -> None:
         self.flush()
 
-    def _note_use(self, use: Use, flags: int) -> None:
-        self._note(use.now, use.view, flags, use.kind, use.key, use.digest, use.blob_size, use.compile_ms)
-
     def _note(
         self, now: float, view: View, flags: int, kind: Kind, key: str, digest: bytes, size: int, ms: int
     ) -> None:
-        flags |= traits(kind, view.ref_kind, view.long_lived[0])
-        if view.chain[0].cuda != "cpu":
-            flags |= events.CUDA
-        chain = view.scope_ids[0][:4]
-        for position in range(1, len(view.scope_ids)):
-            chain += view.scope_ids[position][:4]
-            flags |= view.long_lived[position] << events.SECOND_LONG_SHIFT + position - 1
+        view_flags, chain = _describe(view, kind)
         key_hash, short_digest = xxh3_64_intdigest(key.encode()), int.from_bytes(digest[:8], "little")
-        self._buffer += events.encode(now, flags, key_hash, short_digest, size, ms, chain)
+        self._buffer += events.encode(now, flags | view_flags, key_hash, short_digest, size, ms, chain)
         if len(self._buffer) > _MAX_BUFFER:
             self._write()
 

@@ -52,14 +52,14 @@ class BlobFiles:
     def incoming_path(self) -> Path:
         return self._incoming / uuid.uuid4().hex
 
-    def read_cached(self, digest: bytes, size: int) -> bytes | None:
+    def read_cached(self, digest: bytes, size: int) -> bytes | bytearray | None:
         """The blob if the kernel has it in memory, else None: the caller then reads it in a thread."""
         if not self._can_probe:
             return None
         file = os.open(self.path(digest), _READ)
         try:
             blob = bytearray(size)
-            return bytes(blob) if os.preadv(file, [blob], 0, os.RWF_NOWAIT) == size else None
+            return blob if os.preadv(file, [blob], 0, os.RWF_NOWAIT) == size else None
         except BlockingIOError:
             return None
         except OSError:  # tmpfs and overlayfs refuse the flag.

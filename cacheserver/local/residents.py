@@ -8,6 +8,7 @@ from pathlib import Path
 
 import aiofiles
 
+from cacheserver.deferred import Deferred
 from cacheserver.eviction.evictor import Evictor
 from cacheserver.local.index import Index
 
@@ -31,6 +32,7 @@ class Residents:
         self._early_adds: dict[int, tuple[int, int, int, float]] = {}
         self._early_hits: list[tuple[int, int, float]] = []
         self._early_removals: set[int] = set()
+        self._hits = Deferred(self._apply_hits)  # Settled before any slot changes hands.
         self._changed = False
 
     def free_slot(self) -> int:
@@ -42,6 +44,7 @@ class Residents:
         return slot
 
     def add(self, slot: int, room: int, compile_ms: int, traits: int, now: float) -> None:
+        self._hits.settle()
         if not self.loaded.is_set():
             self._early_adds[slot] = room, compile_ms, traits, now
             return
@@ -51,14 +54,10 @@ class Residents:
         self._evictor.add(slot, room, compile_ms, traits, now)
 
     def hit(self, slot: int, traits: int, now: float) -> None:
-        if not self.loaded.is_set():
-            if len(self._early_hits) < _MAX_EARLY_HITS:
-                self._early_hits.append((slot, traits, now))
-        elif slot < len(self._known) and self._known[slot]:
-            self._changed = True
-            self._evictor.hit(slot, traits, now)
+        self._hits.add((slot, traits, now))
 
     def remove(self, slot: int) -> None:
+        self._hits.settle()
         if not self.loaded.is_set():
             self._early_removals.add(slot)
         elif slot < len(self._known) and self._known[slot]:
@@ -66,6 +65,7 @@ class Residents:
             self._free(slot)
 
     def evict(self, now: float, pinned: Container[int], incoming_short: int) -> tuple[int, float] | None:
+        self._hits.settle()
         if victim := self._evictor.evict(now, pinned, incoming_short):
             self._free(victim[0])
         return victim
@@ -76,17 +76,18 @@ class Residents:
             saved = await asyncio.to_thread(self._state_path.read_bytes)
         for _ in self._evictor.load(self._old_rows(), saved):
             await asyncio.sleep(0)
+        self._hits.settle()
         self.loaded.set()
         self._next_slot = 1
         for slot, details in self._early_adds.items():
             self.add(slot, *details)
-        for hit in self._early_hits:
-            self.hit(*hit)
+        self._apply_hits(self._early_hits)
         for slot in self._early_removals:
             self.remove(slot)
         self._early_adds, self._early_hits, self._early_removals = {}, [], set()
 
     async def save(self) -> None:
+        self._hits.settle()
         if not self._changed:
             return
         self._changed = False
@@ -100,6 +101,16 @@ class Residents:
             log.warning("cannot save what the eviction policy has learned: %s", error)
         finally:
             unfinished.unlink(missing_ok=True)
+
+    def _apply_hits(self, hits: list[tuple[int, int, float]]) -> None:
+        if not self.loaded.is_set():
+            self._early_hits += hits[: _MAX_EARLY_HITS - len(self._early_hits)]
+            return
+        known, tell = self._known, self._evictor.hit
+        for slot, traits, now in hits:
+            if slot < len(known) and known[slot]:
+                self._changed = True
+                tell(slot, traits, now)
 
     def _old_rows(self) -> Iterator[tuple[int, int, int, int, int]]:
         for first in range(1, self._last_old_slot + 1, _ROWS_PER_QUERY):

@@ -4,14 +4,16 @@ import asyncio
 import logging
 import threading
 from collections import Counter
+from collections.abc import Sequence
 from contextlib import suppress
+from itertools import groupby
 from pathlib import Path
 
 from cacheserver.protocol.scopes import Scope
 from cacheserver.status.jobs import Job
 from cacheserver.status.series import Series, fold
 from cacheserver.status.snapshot import Snapshot, decode, encode
-from cacheserver.traffic import Kind, Tier, Use, View
+from cacheserver.traffic import Kind, Use, View
 
 log = logging.getLogger(__name__)
 
@@ -35,11 +37,13 @@ class History:
         self._writing = threading.Lock()  # A cancelled save's thread may still be at work.
         self._table, self._jobs = self._load()
 
-    def hit(self, use: Use, position: int, tier: Tier) -> None:
-        if use.kind == Kind.RESULT:
-            counts = self._counts(use.now, use.view)
-            counts[0] += 1
-            counts[2] += use.compile_ms
+    def hits(self, uses: Sequence[Use]) -> None:
+        for (view, minute, kind), run in groupby(uses, lambda use: (use.view, use.now // 60, use.kind)):
+            if kind == Kind.RESULT:
+                compile_times = [use.compile_ms for use in run]
+                counts = self._counts(60 * minute, view)
+                counts[0] += len(compile_times)
+                counts[2] += sum(compile_times)
 
     def missed(self, now: float, view: View, tool: str, kind: Kind, count: int) -> None:
         if kind == Kind.RESULT and count:

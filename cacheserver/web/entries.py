@@ -74,7 +74,7 @@ class EntryRoutes:
         self._uploads = uploads
         self._buffers = buffers
         self._bytes_out = metrics.bytes_out
-        self._hit_latency = metrics.latency.labels("hit")
+        self._quick_hits = metrics.quick_hits
         self._miss_latency = metrics.latency.labels("not_found")
 
     async def handle(
@@ -116,8 +116,7 @@ class EntryRoutes:
         if not (hit := cache.open_now(*located)) or not isinstance(body := hit.body, bytes):
             return None
         cache.used(view, form, hit.position, hit.found, hit.tier, visit)
-        self._bytes_out.inc(len(body))
-        self._hit_latency.observe(time.perf_counter() - started)
+        self._quick_hits.add((time.perf_counter() - started, len(body)))
         return _HIT % (_date(int(time.time())), hit.found.record.compile_ms, len(body)), body
 
     def _locate(self, path: str) -> Target:

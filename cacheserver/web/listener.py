@@ -72,9 +72,8 @@ class Certificate:
         if (stamps := self._read_stamps()) != self._stamps:
             self._stamps = stamps
             try:
-                self._load(
-                    ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-                )  # A failure may leave it half set.
+                # Tried on a spare first, since a failure may leave a context half set.
+                self._load(ssl.create_default_context(ssl.Purpose.CLIENT_AUTH))
                 self._load(self.context)
                 log.info("the TLS certificate was renewed")
             except SetupError as error:

@@ -8,11 +8,10 @@ from collections.abc import Callable
 from aiohttp import web
 
 from cacheserver.errors import ForbiddenError
-from cacheserver.status.history import History
+from cacheserver.replica import Replica
 from cacheserver.status.jobs import read_job
 from cacheserver.status.page import CONTENT_SECURITY_POLICY, render_page
 from cacheserver.status.report import Report, build_report, read_query
-from cacheserver.status.storage import Storage
 from cacheserver.web.access import Access
 from cacheserver.web.bodies import read_json
 from cacheserver.web.routing import Route
@@ -25,7 +24,7 @@ _HEADERS = {
 _HOST = re.compile(r"(?:[A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\])(?::[0-9]+)?")
 
 
-def routes(access: Access, history: History, storage: Callable[[], Storage]) -> list[Route]:
+def routes(access: Access, replica: Replica) -> list[Route]:
     # One drawing at a time: a crowd of viewers takes neither the disk's threads nor a snapshot each.
     drawing = asyncio.Lock()
 
@@ -38,8 +37,9 @@ def routes(access: Access, history: History, storage: Callable[[], Storage]) -> 
             query = query._replace(project=grant.project)
 
         async with drawing:
+            replica.settle()
             # The tiers are shared by all projects, and the S3 lines name the bucket.
-            snapshot, tiers = history.snapshot(), storage() if grant.admin else None
+            snapshot, tiers = replica.history.snapshot(), replica.measure() if grant.admin else None
             tokens = {"tokens": "Authorization" in request.headers}
             reply = await asyncio.to_thread(
                 lambda: render(build_report(snapshot, query, time.time(), tiers) | tokens)
@@ -59,7 +59,7 @@ def routes(access: Access, history: History, storage: Callable[[], Storage]) -> 
     async def add_job(request: web.BaseRequest, prefix: str) -> web.Response:
         view, _ = access.view(request, prefix)
         body = await read_json(request)
-        history.add_job(read_job(time.time(), view.chain[0], body))
+        replica.history.add_job(read_job(time.time(), view.chain[0], body))
         return web.Response(status=204)
 
     return [

@@ -15,8 +15,7 @@ def sizes(folder):
 
 
 def write(writer, numbers):
-    for number in numbers:
-        writer.hit(use("key", size=number), 0, "disk")
+    writer.hits([use("key", size=number) for number in numbers])
     writer.flush()
 
 

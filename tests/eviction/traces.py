@@ -29,8 +29,8 @@ class Recording:
         self.writer.missed(stored.now, stored.view, stored.tool, stored.kind, 1)
         self.writer.stored(stored)
 
-    def hit(self, *arguments, position=0, tier="disk", **options):
-        self.writer.hit(use(*arguments, **options), position, tier)
+    def hit(self, *arguments, **options):
+        self.writer.hits([use(*arguments, **options)])
 
     def workload(self):
         self.writer.flush()

@@ -18,8 +18,7 @@ def view(scope):
 
 
 def build(history, now, scope, hits=0, misses=0, compile_ms=1000, kind=Kind.RESULT):
-    for _ in range(hits):
-        history.hit(Use(now, view(scope), "ccache", "key", kind, bytes(32), 1, 1, compile_ms), 0, "disk")
+    history.hits([Use(now, view(scope), "ccache", "key", kind, bytes(32), 1, 1, compile_ms)] * hits)
     history.missed(now, view(scope), "ccache", kind, misses)
 
 

@@ -76,18 +76,20 @@ class Cache:
         return None
 
     def open_now(self, position: int, found: Found) -> Hit | None:
+        entry, tier = self.read_now(found)
+        return None if entry is None else Hit(position, found, tier, entry)
+
+    def read_now(self, found: Found) -> tuple[bytes | None, Tier]:
         """The entry, if it can be had without waiting and nothing is wrong with it."""
         record = found.record
         content = record.content
         if (entry := self.memory.get(content)) is not None:
-            return Hit(position, found, "memory", entry)
-        if found.slot is None or content.size > SMALL_ENTRY_SIZE:
-            return None
-        try:
-            blob = self._files.read_cached(content.digest, content.blob_size)
-            return None if blob is None else Hit(position, found, "disk", self._join(record, blob))
-        except (OSError, CorruptError):
-            return None
+            return entry, "memory"
+        if found.slot is not None and content.size <= SMALL_ENTRY_SIZE:
+            with contextlib.suppress(OSError, CorruptError):
+                if (blob := self._files.read_cached(content.digest, content.blob_size)) is not None:
+                    return self._join(record, blob), "disk"
+        return None, "disk"
 
     async def open(
         self, view: View, key: str, start: int = 0, *, zstd: bool = False, bulk: bool = False

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 
 T = TypeVar("T")
 
-_MAX_WAITING = 128  # Well under a millisecond of work.
+_MAX_WAITING = 128  # A few milliseconds of work at most.
 
 
 class Deferred(Generic[T]):

@@ -1,6 +1,6 @@
 """A client's connection: the limits on it, and a shortcut for the plainest GETs.
 
-aiohttp costs three times what the rest of a hit does. So a connection starts here, and a request that
+aiohttp costs several times what the rest of a hit does. So a connection starts here, and a request that
 arrives whole, is a GET with no body, and can be answered without waiting is answered on the spot. The
 first request of any other kind hands the connection to aiohttp for good, so two parsers never share it.
 """
@@ -18,9 +18,10 @@ from cacheserver import limits
 from cacheserver.accounting import Visit
 from cacheserver.metrics import Metrics
 from cacheserver.web.buffers import Buffers
+from cacheserver.web.outbox import Outbox
 
-# Takes a path, the Authorization header and the visit. Gives the reply's parts, or None to hand over.
-Shortcut = Callable[[str, str | None, Visit], tuple[bytes, ...] | None]
+# Takes a path, the Authorization header and the visit. Gives a head and a body, or None to hand over.
+Shortcut = Callable[[str, str | None, Visit], tuple[bytes, bytes] | None]
 
 _REQUEST_LINE = re.compile(rb"GET (/[A-Za-z0-9._~/,=%-]{1,2000}) HTTP/1\.1\r\n")
 _HEADERS = re.compile(rb"(?:[A-Za-z0-9-]{1,64}: [ -~]{0,4000}\r\n){1,32}\r\n")
@@ -57,6 +58,7 @@ class Connections:
         self.shortcut = shortcut
         self.buffers = buffers
         self.metrics = metrics
+        self.outbox = Outbox()
         self.open: set[Connection] = set()
         self.now = time.monotonic()  # To the second: all that the limits need.
         self._limit = limit
@@ -150,6 +152,7 @@ class Connection(asyncio.Protocol):
         if self._http is None:
             if self._answer(data):
                 return
+            self._owner.outbox.flush()
             self._http = self._owner.http()
             self._http.connection_made(self.transport)
             if self._stalled_since:
@@ -158,6 +161,7 @@ class Connection(asyncio.Protocol):
             self._http.data_received(data)
 
     def eof_received(self) -> None:
+        self._owner.outbox.flush()
         if self._http:
             self._http.eof_received()
 
@@ -205,6 +209,6 @@ class Connection(asyncio.Protocol):
             return False
         if not (reply := shortcut(line[1].decode(), plain[0], self.visit)):
             return False
-        self.transport.writelines(reply)
+        self._owner.outbox.add(self.transport, reply)
         self.awaited_since, self._active_at = 0, self._owner.now
         return True

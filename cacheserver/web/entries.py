@@ -4,7 +4,6 @@ import contextlib
 import time
 from email.utils import formatdate
 from functools import lru_cache
-from typing import NamedTuple
 from urllib.parse import unquote
 
 from aiohttp import web
@@ -34,9 +33,12 @@ from cacheserver.web.uploads import Uploads
 
 WEBDAV_METHODS = ("PROPFIND", "MKCOL")
 
+Target = tuple[View, str, Form]  # The str is the key.
+
 _ROOT = "/cache/"
 _METHODS = ["GET", "HEAD", "PUT", "DELETE", *WEBDAV_METHODS]
 _MISS_TEXT = "no such entry"
+_MISS_BODY = f"{_MISS_TEXT}\n".encode()
 _HIT_HEADERS = {
     "Content-Type": "application/octet-stream",
     "X-Content-Type-Options": "nosniff",
@@ -50,14 +52,7 @@ def _head(status: str, headers: dict[str, str]) -> bytes:
 
 
 _HIT = _head("200 OK", {**_HIT_HEADERS, batch.COMPILE_MS_HEADER: "%d", "Content-Length": "%d"})
-_MISS = _head("404 Not Found", {"Content-Type": "text/plain", "Content-Length": str(len(_MISS_TEXT) + 1)})
-_MISS += _MISS_TEXT.encode() + b"\n"
-
-
-class Target(NamedTuple):
-    view: View
-    key: str
-    form: Form
+_MISS = _head("404 Not Found", {"Content-Type": "text/plain", "Content-Length": str(len(_MISS_BODY))})
 
 
 @lru_cache(maxsize=1)
@@ -86,8 +81,8 @@ class EntryRoutes:
             return "probe", await self._webdav(request, path)
         if path.endswith("/" + webdav.CHECK_NAME):
             return "probe", await self._check(request, path.removesuffix("/" + webdav.CHECK_NAME))
-        target = self._locate(path)
-        grant = self._access.reader(authorization, target.view.chain[0].project)
+        view, key, _ = target = self._locate(path)
+        grant = self._access.reader(authorization, view.chain[0].project)
         if method in ("GET", "HEAD"):
             reply = await self._get(request, target, grant, visit)
             return "probe" if method == "HEAD" else "hit" if reply.status == 200 else "not_found", reply
@@ -95,12 +90,12 @@ class EntryRoutes:
             await self._put(request, target, grant, visit)
             return "store", web.Response(status=201)
         if method == "DELETE":
-            _require_write(grant, target.view)
-            await self._cache.delete(target.view, target.key, grant.writer)
+            _require_write(grant, view)
+            await self._cache.delete(view, key, grant.writer)
             return "delete", web.Response(status=204)
         return "refused", wrong_method(method, _METHODS)
 
-    def shortcut(self, path: str, authorization: str | None, visit: Visit) -> tuple[bytes, ...] | None:
+    def shortcut(self, path: str, authorization: str | None, visit: Visit) -> tuple[bytes, bytes] | None:
         """A GET, if nothing need be waited for. Whatever goes wrong here goes wrong again in `handle`."""
         started, cache = time.perf_counter(), self._cache
         try:
@@ -112,22 +107,24 @@ class EntryRoutes:
         if not located:
             cache.accounting.not_found(view, form, key, visit, will_store=grant.writes(view.chain[0]))
             self._miss_latency.observe(time.perf_counter() - started)
-            return (_MISS % _date(int(time.time())),)
-        if not (hit := cache.open_now(*located)) or not isinstance(body := hit.body, bytes):
+            return _MISS % _date(int(time.time())), _MISS_BODY
+        position, found = located
+        body, tier = cache.read_now(found)
+        if body is None:
             return None
-        cache.used(view, form, hit.position, hit.found, hit.tier, visit)
+        cache.used(view, form, position, found, tier, visit)
         self._quick_hits.add((time.perf_counter() - started, len(body)))
-        return _HIT % (_date(int(time.time())), hit.found.record.compile_ms, len(body)), body
+        return _HIT % (_date(int(time.time())), found.record.compile_ms, len(body)), body
 
     def _locate(self, path: str) -> Target:
         """sccache doubles the slash before the key when its endpoint ends in one."""
         if path.startswith(_ROOT):
             prefix, key, form = split_key(path[len(_ROOT) :])
-            return Target(self._access.views.of_prefix(prefix.rstrip("/")), key, form)
+            return self._access.views.of_prefix(prefix.rstrip("/")), key, form
         with contextlib.suppress(SpellingError):
             _, key, form = split_key(path)
             if path.lstrip("/") == key:
-                return Target(self._access.views.bare, key, form)
+                return self._access.views.bare, key, form
         if path.startswith(("/cas/", "/ac/", "/~meta/")):
             raise BadRequestError(f"bad key {path[1:200]!r}: {FORMS_HELP}")
         raise NoRouteError(
@@ -212,7 +209,7 @@ class EntryRoutes:
 
     async def _check(self, request: web.BaseRequest, folder: str) -> web.Response:
         """sccache writes for life if it may write this file at its start."""
-        view = self._locate(f"{folder}/~meta/check").view
+        view, *_ = self._locate(f"{folder}/~meta/check")
         grant = self._access.reader(request.headers.get("Authorization"), view.chain[0].project)
         if request.method in ("GET", "HEAD"):
             return web.Response(body=b"Hello, World!")

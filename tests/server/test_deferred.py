@@ -1,0 +1,108 @@
+"""What is put off for speed must look as if it had been done at once."""
+
+import asyncio
+
+from cacheserver.accounting import Visit
+from cacheserver.cache import Upload
+from cacheserver.eviction import events
+from cacheserver.eviction.reader import TraceReader
+from cacheserver.metrics import Metrics
+from cacheserver.replica import Replica
+from cacheserver.settings.server import Settings
+from cacheserver.web.buffers import Buffers
+from cacheserver.web.connection import Connections
+from tests.bucket.replicas import MAIN, VIEWS
+from tests.support.entries import ac_key
+
+VIEW = VIEWS.of_prefix(MAIN)
+
+
+async def loaded_replica(folder, **settings):
+    replica = Replica(Settings(data_dir=folder, **settings), None, Metrics())
+    await replica.store.disk.residents.load()
+    return replica
+
+
+async def put(replica, name):
+    await replica.cache.put(VIEW, "ac", ac_key(name), name.encode(), Upload(""), Visit())
+
+
+def hit(replica, name):
+    position, found = replica.cache.find(VIEW, ac_key(name))
+    replica.cache.used(VIEW, "ac", position, found, "memory", Visit())
+    return found.slot
+
+
+async def test_the_trace_has_hits_in_their_place_and_to_the_last(tmp_path):
+    replica = await loaded_replica(tmp_path)
+    await put(replica, "a")
+    hit(replica, "a")
+    await put(replica, "b")
+    hit(replica, "a")
+    await replica.cache.delete(VIEW, ac_key("a"), "")
+    for _ in range(300):
+        hit(replica, "b")
+    await replica.stop(0)
+    actions = [stamp & events.ACTION_BITS for stamp, *_ in TraceReader(tmp_path)]
+    traced = [action for action in actions if action != events.UNSTORED]
+    assert traced == [events.STORED, events.HIT] * 2 + [events.DELETED] + [events.HIT] * 300
+
+
+async def test_eviction_knows_of_the_latest_hit(tmp_path):
+    replica = await loaded_replica(tmp_path, eviction="lru")
+    for name in "ab":
+        await put(replica, name)
+    second, first = hit(replica, "b"), hit(replica, "a")
+    victims = [replica.store.disk.residents.evict(0, (), 0)[0] for _ in range(2)]
+    await replica.stop(0)
+    assert victims == [second, first]
+
+
+class Wire:
+    """Stands for a transport, and for the aiohttp protocol that answers at once."""
+
+    def __init__(self):
+        self.sent, self.closed = [], False
+
+    def writelines(self, parts):
+        assert not self.closed
+        self.sent += parts
+
+    def is_closing(self):
+        return self.closed
+
+    def connection_made(self, transport):
+        pass
+
+    def data_received(self, data):
+        self.sent.append(b"from aiohttp")
+
+
+def answered_by_the_shortcut(wire, connections=None):
+    connections = connections or Connections(
+        lambda: wire, lambda *_: (b"head", b"body"), Buffers(0), 2, Metrics()
+    )
+    connection = connections()
+    connection.connection_made(wire)
+    connection.data_received(b"GET /a HTTP/1.1\r\nHost: x\r\n\r\n")
+    return connection, connections
+
+
+async def test_a_waiting_reply_leaves_before_the_next_one():
+    connection, _ = answered_by_the_shortcut(wire := Wire())
+    connection.data_received(b"DELETE /a HTTP/1.1\r\nHost: x\r\n\r\n")
+    assert wire.sent == [b"head", b"body", b"from aiohttp"]
+
+
+async def test_a_waiting_reply_reaches_a_client_that_has_stopped_sending():
+    connection, _ = answered_by_the_shortcut(wire := Wire())
+    connection.eof_received()
+    assert wire.sent == [b"head", b"body"]
+
+
+async def test_a_closed_connection_does_not_cost_the_others_their_replies():
+    _, connections = answered_by_the_shortcut(gone := Wire())
+    answered_by_the_shortcut(wire := Wire(), connections)
+    gone.closed = True
+    await asyncio.sleep(0)
+    assert (gone.sent, wire.sent) == ([], [b"head", b"body"])

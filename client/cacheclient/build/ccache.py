@@ -49,6 +49,9 @@ _UNCACHEABLE = {
 def start(plan: Plan, folder: Path, launcher: Path, environ: Mapping[str, str]) -> Setup:
     # Only direct calls use this check, which ccache splits at spaces. The launcher passes a string.
     check = None if WINDOWS or " " in str(launcher) else f"{launcher} --identify %compiler%"
+    # Locking and rewriting its counter files is a tenth of a hit, and `stats = false` would silence the log
+    # too. ccache skips them when their folder cannot exist.
+    local = str(folder / "ccache") if WINDOWS else os.devnull
     routes = {}
     for route, remote in plan.routes.items():
         settings = {
@@ -67,7 +70,7 @@ def start(plan: Plan, folder: Path, launcher: Path, environ: Mapping[str, str]) 
         path.write_bytes(os.fsencode(text))
         routes[route] = dict.fromkeys("CCACHE_" + name for name in _OVERRULED) | {
             "CCACHE_CONFIGPATH": str(path),
-            "CCACHE_DIR": str(folder / "ccache"),
+            "CCACHE_DIR": local,
         }
     direct = {"CCACHE_CONFIGPATH": str(folder / "host.conf")}
     if check is None:

@@ -4,16 +4,15 @@ import argparse
 import asyncio
 import hashlib
 import itertools
-import os
 import random
 import resource
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
 from collections import Counter
 from pathlib import Path
+from typing import NamedTuple
 
 import aiohttp
 import uvloop
@@ -22,17 +21,24 @@ from benchmarks.figures import Figure, report
 from benchmarks.peers import MIB, memory
 from tests.support.entries import ac_key, noise
 from tests.support.link import Link
-from tests.support.processes import Minio, Server
-from tests.support.tools import SCRIPTS
+from tests.support.processes import Minio, Server, new_token
 
 CONNECTIONS = 1000
-KEYS = 40_000
-# The mean time between one connection's requests. Stores are refused, by design, once half the disk waits
-# for S3, so what is written during one outage must be less than that.
-PAUSE = 4.0
+PAUSE = 4.0  # The mean time between one connection's requests.
+# Stores are refused, by design, once half the disk waits for S3. In an outage nearly every request misses
+# and stores, which is 18 MB a second for the outage's 8 s, a pack's 4 s and a retry's 2 s: 250 MB.
+# So the disk must have 500 MB, and the data ten times that.
+KEYS = 80_000
 POOL = noise("pool", 8 * MIB)
 # What S3 does, in turn: seconds, the link's mode, and the share of requests that fail.
 WEATHER = [(40, "up", 0.0), (40, "up", 0.3), (8, "down", 0.0), (24, "up", 0.05), (8, "silent", 0.0)]
+
+
+class Sample(NamedTuple):
+    """In MiB."""
+
+    memory: float
+    backlog: float
 
 
 def body(key: int, version: int) -> bytes:
@@ -64,7 +70,7 @@ async def connection(url: str, token: str, seed: int, until: float, outcomes: Co
                 outcomes["cut short"] += 1
 
 
-async def soak(server: Server, link: Link, token: str, seconds: int) -> tuple[Counter, list[float]]:
+async def soak(server: Server, link: Link, token: str, seconds: int) -> tuple[Counter, list[Sample]]:
     async def weather() -> None:
         for length, link.mode, link.failing in itertools.cycle(WEATHER):
             link.cut()
@@ -76,10 +82,14 @@ async def soak(server: Server, link: Link, token: str, seconds: int) -> tuple[Co
         *(connection(server.url, token, seed, until, outcomes) for seed in range(CONNECTIONS))
     )
     while time.monotonic() < until:
-        await asyncio.sleep(1)
-        samples.append(memory(server))
+        await asyncio.sleep(1 - time.monotonic() % 1)
+        backlog = await asyncio.to_thread(server.metric, "s3_backlog_bytes", token)
+        samples.append(Sample(memory(server), backlog / MIB))
         if len(samples) % 30 == 0:
-            print(f"{len(samples):4} s  {samples[-1]:4.0f} MiB  {dict(sorted(outcomes.items()))}", flush=True)
+            print(
+                f"{len(samples):4} s  {samples[-1].memory:4.0f} MiB  {dict(sorted(outcomes.items()))}",
+                flush=True,
+            )
     await clients
     changing.cancel()
     return outcomes, samples
@@ -98,43 +108,28 @@ def main() -> None:
         Minio(Path(name, "minio")) as minio,
         Link(minio.port, 0.01) as link,
     ):
-        (key_file := Path(name, "key")).write_text(os.urandom(32).hex())
-        make_token = [SCRIPTS / "cacheserver", "token", "--auth-key-file", key_file, "--admin"]
-        token = subprocess.check_output(make_token, text=True).strip()
-        options = [
-            "--s3-url",
-            f"s3://{minio.new_bucket()}",
-            "--s3-endpoint",
-            link.url,
-            "--auth-key-file",
-            key_file,
-        ]
-        with Server(
-            Path(name, "server"), "--disk-size", disk_size, "--memory-size", "32MiB", *options
-        ) as server:
+        token = new_token(key_file := Path(name, "key"), "--admin")
+        options = ["--disk-size", disk_size, "--memory-size", "32MiB", "--auth-key-file", key_file]
+        options += ["--s3-url", f"s3://{minio.new_bucket()}", "--s3-endpoint", link.url]
+        with Server(Path(name, "server"), *options) as server:
             outcomes, samples = uvloop.run(soak(server, link, token, seconds))
-            counted = ("s3_errors_total", "evictions_total", "stored_bytes_total")
-            print({name: int(server.metric(name, token)) for name in counted}, "disk size", disk_size)
-            print(
-                *(
-                    line
-                    for line in server.get("/metrics", token=token).text.splitlines()
-                    if line.startswith("cacheserver_errors")
-                ),
-                sep="\n",
+            stored, s3_errors = (
+                server.metric(f"{each}_total", token) for each in ("stored_bytes", "s3_errors")
             )
-    quarter = len(samples) // 4
-    early, late = statistics.median(samples[quarter : 2 * quarter]), statistics.median(samples[-quarter:])
+            for line in server.get("/metrics", token=token).text.splitlines():
+                if line.startswith("cacheserver_errors"):
+                    print(line)
+    (memories, backlogs), quarter = zip(*samples, strict=True), len(samples) // 4
+    early, late = statistics.median(memories[quarter : 2 * quarter]), statistics.median(memories[-quarter:])
+    failed = sum(count for kind, count in outcomes.items() if " 5" in kind)
     figures = [
         Figure(f"Wrong replies among {outcomes['GET 200']:,} hits", outcomes["wrong"], "", target=0),
-        Figure(
-            f"5xx among {outcomes.total():,} requests",
-            sum(n for kind, n in outcomes.items() if " 5" in kind),
-            "",
-            target=0,
-        ),
+        Figure(f"5xx among {outcomes.total():,} requests", failed, "", target=0),
         Figure("Replies cut short, which a tool takes as misses", outcomes["cut short"], ""),
         Figure("Memory in the last quarter", late, "MiB", "second quarter", early, "cost", 1.1),
+        Figure("Written", stored / MIB, "MiB", "the disk size", disk_size / MIB, "cost"),
+        Figure("Failed S3 requests", s3_errors, ""),
+        Figure("The largest backlog", max(backlogs), "MiB", "its limit", disk_size / 2 / MIB, "cost"),
     ]
     report("soak", figures)
     sys.exit(not all(figure.is_met for figure in figures))

@@ -30,6 +30,14 @@ def loopback_aws_environment():
     }
 
 
+def new_token(key_file, *rights):
+    """Makes the key file too, if there is none."""
+    if not key_file.exists():
+        key_file.write_text(os.urandom(32).hex())
+    command = [SCRIPTS / "cacheserver", "token", "--auth-key-file", key_file, *rights]
+    return subprocess.check_output(command, text=True).strip()
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]

@@ -39,7 +39,7 @@ class Reads(NamedTuple):
     p99_ms: float
 
 
-def read(server: Process, paths: list[str], seconds: int = 3, token: str | None = None) -> Reads:
+def read(server: Process, paths: list[str], seconds: int = 2, token: str | None = None) -> Reads:
     """Fails unless every reply is a hit."""
     with tempfile.NamedTemporaryFile("w") as script, tempfile.NamedTemporaryFile("w") as listing:
         print(_SCRIPT, file=script, flush=True)

@@ -26,16 +26,16 @@ class Build(NamedTuple):
     counts: Counts
 
 
-def small_files(folder: Path) -> Project:
+def small_files(folder: Path, name: str, functions: int) -> Project:
     """Each file compiles in tens of milliseconds, to an entry of about 60 KB."""
     folder.mkdir(parents=True)
     for number in range(FILES):
         table = base64.b64encode(noise(number, 58_000)).decode()
-        functions = (
+        code = (
             f"int f{number}_{step}(int n) {{ int s = 0; while (n--) s += t{number}[n * {step}]; return s; }}"
-            for step in range(1, 20)
+            for step in range(1, functions + 1)
         )
-        (folder / f"f{number}.c").write_text(f'const char t{number}[] = "{table}";\n' + "\n".join(functions))
+        (folder / f"f{number}.c").write_text(f'const char t{number}[] = "{table}";\n' + "\n".join(code))
     lines = (
         "cmake_minimum_required(VERSION 3.20)",
         "project(files C)",
@@ -43,7 +43,7 @@ def small_files(folder: Path) -> Project:
         "add_library(files OBJECT ${all})",
     )
     (folder / "CMakeLists.txt").write_text("\n".join(lines))
-    return Project(f"{FILES} files", folder, ("-DCMAKE_C_FLAGS=-O1",))
+    return Project(f"{FILES} {name}", folder, ("-DCMAKE_C_FLAGS=-O1",))
 
 
 def gtest() -> Project:

@@ -5,7 +5,6 @@ import json
 import multiprocessing
 import os
 import statistics
-import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -15,10 +14,9 @@ from benchmarks.figures import Figure, report
 from benchmarks.peers import MIB, Nginx
 from cacheserver.protocol import batch
 from tests.support.entries import ac_key, ccache_entry, ccache_key, noise
-from tests.support.processes import Minio, Server, request, wait_for
-from tests.support.tools import SCRIPTS
+from tests.support.processes import Minio, Server, new_token, request, wait_for
 
-ROUNDS = 3
+ROUNDS = 7
 SCOPE = "p/12.4/main"
 KIB = 1024
 
@@ -38,19 +36,7 @@ def medians(*measures: Callable[[], float]) -> list[float]:
 def beside_nginx(folder: Path) -> Iterator[Figure]:
     stored, small = entries("hits", 1000, 64 * KIB), entries("batch", 1000, 16 * KIB)
     paths, numbers = [path for path, _ in stored], itertools.count()
-    key_file = folder / "key"
-    key_file.write_text(os.urandom(32).hex())
-    make_token = [
-        SCRIPTS / "cacheserver",
-        "token",
-        "--auth-key-file",
-        key_file,
-        "--project",
-        "p",
-        "--write",
-        "main",
-    ]
-    token = subprocess.check_output(make_token, text=True).strip()
+    token = new_token(key_file := folder / "key", "--project", "p", "--write", "main")
     with (
         Nginx(folder / "nginx") as nginx,
         Server(folder / "memory") as server,
@@ -68,7 +54,7 @@ def beside_nginx(folder: Path) -> Iterator[Figure]:
         yield Figure("CPU per hit with a token", checked, "µs", "without", memory, "cost", 1.1)
 
         def store(each: Server) -> float:
-            return load.send(each, "PUT", entries(next(numbers), 3000, 64 * KIB))[0] / 3000 * 1e6
+            return load.send(each, "PUT", entries(next(numbers), 1500, 64 * KIB))[0] / 1500 * 1e6
 
         peer, ours = medians(lambda: store(nginx), lambda: store(server))
         yield Figure("CPU per 64 KiB store", ours, "µs", "nginx WebDAV", peer, "cost", 3)

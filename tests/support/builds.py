@@ -29,6 +29,7 @@ def run(command, environment=None, cwd=None):
 def plain_environment():
     """Without what a developer's shell or a CI system says about caches."""
     ours = ("CCACHE_", "SCCACHE_", "CACHECLIENT_", "CMAKE_", "GITHUB_", "GITLAB_", "TF_BUILD")
+    ours += ("PYTHONDONTWRITEBYTECODE",)  # An installed wrapper does not compile itself at every start.
     kept = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
     return {**kept, **loopback_aws_environment(), "NO_PROXY": "127.0.0.1", "no_proxy": "127.0.0.1"}
 

@@ -17,10 +17,11 @@ from benchmarks.workloads.jobs import write_trace
 from benchmarks.workloads.shapes import SHAPES
 from benchmarks.workloads.views import view_of
 from cacheserver.eviction.disk_model import Setup
-from cacheserver.eviction.evictor import POLICIES, Evictor, traits
+from cacheserver.eviction.evictor import POLICIES, Evictor
 from cacheserver.eviction.reader import TraceReader
 from cacheserver.eviction.study import run
 from cacheserver.eviction.trace import TraceWriter
+from cacheserver.eviction.traits import traits
 from cacheserver.eviction.workload import Workload
 from cacheserver.eviction.yardsticks import YARDSTICKS
 from cacheserver.traffic import Kind, Use

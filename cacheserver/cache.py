@@ -11,7 +11,7 @@ from cacheserver.accounting import Accounting, Visit
 from cacheserver.entries import split
 from cacheserver.entries.join import CorruptError, join
 from cacheserver.errors import RequestError
-from cacheserver.eviction import evictor
+from cacheserver.eviction.traits import traits as traits_of
 from cacheserver.limits import SMALL_ENTRY_SIZE
 from cacheserver.local.index import Found
 from cacheserver.local.memory import MemoryTier
@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 _SPLIT_ON_LOOP = 256 << 10  # Up to here, hashing takes less time than a trip to a thread.
 _CHECKED_FIRST = 64 << 20  # Up to here, damage is found before the reply starts, and is a plain miss.
 
-_traits = lru_cache(maxsize=None)(evictor.traits)
+_traits = lru_cache(maxsize=None)(traits_of)
 
 
 class Hit(NamedTuple):

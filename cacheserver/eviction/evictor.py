@@ -12,9 +12,7 @@ from cacheserver.eviction.columns import Columns
 from cacheserver.eviction.payoff import Payoff
 from cacheserver.eviction.policy import Gdsf, Policy
 from cacheserver.eviction.queues import Queues
-from cacheserver.eviction.traits import KIND_BITS, LONG_LIVED, REF_BITS, SHARED, traits
-
-__all__ = ["DEFAULT_POLICY", "POLICIES", "SHARED", "Evictor", "traits"]
+from cacheserver.eviction.traits import KIND_BITS, LONG_LIVED, REF_BITS
 
 _POLICIES: dict[str, type[Policy]] = {"lru": Policy, "gdsf": Gdsf, "payoff": Payoff}
 POLICIES = tuple(_POLICIES)

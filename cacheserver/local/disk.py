@@ -9,7 +9,8 @@ from collections.abc import Callable, Container, Iterator
 from pathlib import Path
 
 from cacheserver.errors import DiskFullError, UnavailableError
-from cacheserver.eviction.evictor import SHARED, Evictor
+from cacheserver.eviction.evictor import Evictor
+from cacheserver.eviction.traits import SHARED
 from cacheserver.limits import SMALL_ENTRY_SIZE, WAIT_SECONDS
 from cacheserver.local import budget
 from cacheserver.local.blobs import BlobFiles

@@ -263,7 +263,7 @@ async def test_a_checkpoint_spares_reading_packs_and_a_bad_one_falls_back(new_re
     clock.now += 31 * DAY
     await first.remote.expire()
     await first.remote.checkpoints.maintain()
-    assert not [name for name in bucket.objects if how != "vanish"]
+    assert not bucket.objects
 
 
 @pytest.mark.parametrize(

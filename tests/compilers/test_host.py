@@ -60,6 +60,7 @@ def test_a_runners_local_cache_carries_nothing_from_a_pull_request(start_job, ch
     for branch, kind in (("refs/pull/1", "miss"), ("main", "miss"), ("refs/pull/2", "hit")):
         job = start_job(which, branch=branch, environment=local)
         assert job.compile("gcc", "-c", "a.c").kind == kind
+        assert not list(job.folder.rglob("stats"))  # Not even ccache's counters are kept here.
         assert job.run(which[0], "gcc", "-O1", "-c", "a.c").kind == kind
         job.stop()
 

@@ -72,7 +72,3 @@ def objects(project):
     found = {path.name: path.read_bytes() for path in project.glob("*.o")}
     assert len(found) == FILES
     return found
-
-
-def token(key, *rights):
-    return run(SCRIPTS / "cacheserver", "token", "--auth-key-file", key, *rights).strip()

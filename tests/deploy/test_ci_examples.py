@@ -9,7 +9,8 @@ import textwrap
 import pytest
 import yaml
 
-from tests.deploy.support import DEPLOY, FILES, replaced, run, runner_environment, token, write_project
+from tests.deploy.support import DEPLOY, FILES, replaced, run, runner_environment, write_project
+from tests.support.processes import new_token
 from tests.support.tools import tool
 
 FOLDER = DEPLOY / "ci"
@@ -32,9 +33,9 @@ class Runner:
     def __init__(self, folder, start_server):
         self.folder, key = folder, folder / "key"
         key.write_text("0123456789abcdef" * 4)
-        self.server, self.admin = start_server("--auth-key-file", key), token(key, "--admin")
-        self.branches = token(key, "--project", "owner.repo", "--write", "*")
-        self.pulls = token(
+        self.server, self.admin = start_server("--auth-key-file", key), new_token(key, "--admin")
+        self.branches = new_token(key, "--project", "owner.repo", "--write", "*")
+        self.pulls = new_token(
             key, "--project", "owner.repo", "--write", "refs/pull/*", "--write", "refs/merge-requests/*"
         )
 

@@ -11,8 +11,8 @@ from urllib.parse import urlencode
 
 import pytest
 
-from tests.deploy.support import DEPLOY, replaced, run, runner_environment, token
-from tests.support.processes import Process, Server, answers, free_port, request, wait_for
+from tests.deploy.support import DEPLOY, replaced, run, runner_environment
+from tests.support.processes import Process, Server, answers, free_port, new_token, request, wait_for
 from tests.support.tools import tool
 
 FOLDER = DEPLOY / "compose"
@@ -98,7 +98,7 @@ def stack(tmp_path):
         }
         setup = runner_environment(tmp_path / "home", **environment)
         run(sys.executable, FOLDER / "setup.py", secrets, env=setup)
-        admin, password = token(keys / "key", "--admin"), (secrets / "grafana-password").read_text()
+        admin, password = new_token(keys / "key", "--admin"), (secrets / "grafana-password").read_text()
         run(sys.executable, FOLDER / "setup.py", secrets, env=setup)  # As on a second start.
         assert (secrets / "grafana-password").read_text() == password
         server = running.enter_context(

@@ -3,7 +3,8 @@ from random import Random
 import pytest
 
 from cacheserver.eviction import state
-from cacheserver.eviction.evictor import MAX_PINNED_IN_A_ROW, POLICIES, SHARED, Evictor, traits
+from cacheserver.eviction.evictor import MAX_PINNED_IN_A_ROW, POLICIES, Evictor
+from cacheserver.eviction.traits import SHARED, traits
 from cacheserver.limits import MAX_COMPILE_MS
 from cacheserver.traffic import Kind
 

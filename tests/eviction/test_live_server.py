@@ -36,7 +36,7 @@ class Tool:
 
     def __init__(self, server):
         self.connection = http.client.HTTPConnection("127.0.0.1", server.port, timeout=60)
-        self.hits = []
+        self.found = []
 
     def send(self, *request):
         self.connection.request(*request)
@@ -44,14 +44,16 @@ class Tool:
         response.read()
         return response.status
 
-    def stored(self, use, *_):
+    def stored(self, use):
         path = f"/cache/{Address(use.view.chain[0]).prefix()}/{hashlib.sha1(use.key.encode()).hexdigest()}"
-        self.hits.append(self.send("GET", path) == 200)
-        if not self.hits[-1]:
+        self.found.append(self.send("GET", path) == 200)
+        if not self.found[-1]:
             body = b"x" + Random(use.digest).randbytes(use.size - 1)
             assert self.send("PUT", path, body, {COMPILE_MS_HEADER: str(use.compile_ms)}) == 201
 
-    hit = stored
+    def hits(self, uses):
+        for use in uses:
+            self.stored(use)
 
     def close(self):
         self.connection.close()
@@ -65,7 +67,7 @@ def play(server):
         for build in History(project).builds():
             runner.build(build)
     assert server.stop() == 0
-    return sum(tool.hits) / len(tool.hits)
+    return sum(tool.found) / len(tool.found)
 
 
 @pytest.fixture(scope="module")

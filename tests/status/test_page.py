@@ -4,9 +4,9 @@ import pytest
 from selenium.webdriver.common.by import By
 
 from cacheserver.protocol.scopes import escape
-from tests.deploy.support import token
 from tests.status.browser import chromium
 from tests.status.traffic import compile_and_hit, report_job
+from tests.support.processes import new_token
 
 
 @pytest.fixture(scope="module")
@@ -84,8 +84,8 @@ def test_the_browser_answers_the_challenge_with_a_token_as_password(browser, sta
     key.write_text("0123456789abcdef" * 4)
     server, admin, mine = (
         start_server("--auth-key-file", key),
-        token(key, "--admin"),
-        token(key, "--project", "mine"),
+        new_token(key, "--admin"),
+        new_token(key, "--project", "mine"),
     )
     for project in ("mine", "secret"):
         compile_and_hit(server, f"{project}/cpu/main", hits=1, token=admin)

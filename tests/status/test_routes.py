@@ -6,9 +6,9 @@ import subprocess
 
 import pytest
 
-from tests.deploy.support import FILES, run, runner_environment, token, write_project
+from tests.deploy.support import FILES, run, runner_environment, write_project
 from tests.status.traffic import compile_and_hit, report_job
-from tests.support.processes import free_port
+from tests.support.processes import free_port, new_token
 from tests.support.tools import SCRIPTS, tool
 
 
@@ -57,7 +57,11 @@ def test_a_token_sees_its_own_project_only(start_server, tmp_path):
     key = tmp_path / "key"
     key.write_text("0123456789abcdef" * 4)
     server = start_server("--auth-key-file", key)
-    admin, mine, metrics = token(key, "--admin"), token(key, "--project", "mine"), token(key, "--metrics")
+    admin, mine, metrics = (
+        new_token(key, "--admin"),
+        new_token(key, "--project", "mine"),
+        new_token(key, "--metrics"),
+    )
     for project in ("mine", "secret"):
         compile_and_hit(server, f"{project}/cpu/main", hits=1, token=admin)
         report_job(server, f"{project}/cpu/main", name=f"{project}-job", token=admin)
@@ -91,7 +95,10 @@ def test_the_lines_name_the_address_that_the_viewer_used(server, headers, url):
 def test_the_lines_to_paste_cache_a_build(start_server, tmp_path):
     key = tmp_path / "key"
     key.write_text("0123456789abcdef" * 4)
-    server, writer = start_server("--auth-key-file", key), token(key, "--project", "parts", "--write", "*")
+    server, writer = (
+        start_server("--auth-key-file", key),
+        new_token(key, "--project", "parts", "--write", "*"),
+    )
     (tmp_path / "token").write_text(writer)
     blocks = status(server, "--token-file", tmp_path / "token").split("\n\n")[-3:]
 

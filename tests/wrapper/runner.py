@@ -1,6 +1,5 @@
 """A CI runner that has only `cacheclient`, the tools and the compilers."""
 
-import hashlib
 import http.client
 import json
 import os
@@ -16,12 +15,6 @@ from cacheclient.handle import command
 from tests.support.tools import SCRIPTS, tool
 
 COMPILE = 'for file; do "$CMAKE_C_COMPILER_LAUNCHER" gcc -c "$file" || exit; done'
-
-
-def key(name):
-    """An sccache key."""
-    digits = hashlib.sha256(str(name).encode()).hexdigest()
-    return f"{digits[0]}/{digits[1]}/{digits[2]}/{digits}"
 
 
 class Runner:

@@ -2,14 +2,12 @@
 
 import json
 import ssl
-import subprocess
 
 import pytest
 import trustme
 
 from tests.auth.issuer import REPOSITORY_ID, LocalIssuer, github, gitlab
-from tests.support.processes import Server
-from tests.support.tools import SCRIPTS
+from tests.support.processes import Server, new_token
 
 
 @pytest.fixture(scope="module")
@@ -36,15 +34,7 @@ def gateway(guarded, open_gateway):
 
 def mint(server, project, *globs):
     writes = [word for glob in globs for word in ("--write", glob)]
-    command = [
-        SCRIPTS / "cacheserver",
-        "token",
-        "--auth-key-file",
-        server.directory / "key",
-        "--project",
-        project,
-    ]
-    return subprocess.check_output([*command, *writes], text=True).strip()
+    return new_token(server.directory / "key", "--project", project, *writes)
 
 
 def test_the_token_reaches_only_the_server(runner, each_tool, guarded, project):

@@ -1,9 +1,11 @@
 """`cacheserver token`: makes tokens, and looks after the key file."""
 
 import math
+import os
 import secrets
 import sys
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,22 +18,33 @@ from cacheserver.auth.keyring import Key, Keyring
 from cacheserver.errors import SetupError, UnauthorisedError
 from cacheserver.protocol.scopes import normalise_project
 from cacheserver.protocol.text import decode_text
+from cacheserver.settings import sources
 from cacheserver.units import parse_duration
 
 _MAX_TTL = parse_duration("100y")
 
-_key_file_option = click.option(
-    "--auth-key-file",
-    "key_file",
-    type=click.Path(dir_okay=False, path_type=Path),
-    envvar="CACHESERVER_AUTH_KEY_FILE",
-    show_envvar=True,
-    help="The key file that the server uses.",
-)
+
+def _key_file_options(function: Callable[..., None]) -> Callable[..., None]:
+    """Either may stand before a subcommand or after it, so `_key_file` reads them."""
+
+    def note(context: click.Context, option: click.Parameter, value: str | None) -> None:
+        if value is not None:
+            context.meta[f"cacheserver.{option.name}"] = value
+
+    for name, text in (
+        ("config", "The server's TOML file, if that names the key file"),
+        ("auth_key_file", "The key file that the server uses"),
+    ):
+        text += f"; also {sources.variable(name)}."
+        option = click.option(
+            sources.flag(name), metavar="FILE", callback=note, expose_value=False, help=text
+        )
+        function = option(function)
+    return function
 
 
 @click.group("token", invoke_without_command=True, subcommand_metavar="[COMMAND]")
-@_key_file_option
+@_key_file_options
 @click.option(
     "--project", type=normalise_project, metavar="NAME", help="The one project that the token reads."
 )
@@ -51,7 +64,6 @@ _key_file_option = click.option(
 @click.pass_context
 def command(
     context: click.Context,
-    key_file: Path | None,
     project: str | None,
     write: tuple[str, ...],
     admin: bool,
@@ -76,7 +88,7 @@ def command(
     token = tokens.Token(
         tokens.new_id(), math.ceil(time.time() + ttl), role, project, tuple(dict.fromkeys(write))
     )
-    text = tokens.sign(token, keyfile.read_keyring(_required(key_file)).keys[-1])
+    text = tokens.sign(token, keyfile.read_keyring(_required_key_file()).keys[-1])
     if len(text) > tokens.MAX_TOKEN_BYTES:
         raise SetupError(
             f"the token would have {len(text)} bytes, and the limit is {tokens.MAX_TOKEN_BYTES}: "
@@ -86,9 +98,9 @@ def command(
 
 
 @command.command()
-@_key_file_option
+@_key_file_options
 @click.argument("text", metavar="[TOKEN]", required=False)
-def show(key_file: Path | None, text: str | None) -> None:
+def show(text: str | None) -> None:
     """Show a token's id, rights and expiry.
 
     The token is read from standard input if it is not given. With a key file it is verified too,
@@ -103,7 +115,7 @@ def show(key_file: Path | None, text: str | None) -> None:
     else:
         click.echo(f"role     {token.role}")
     click.echo(f"expires  {tokens.format_time(token.expires_at)}\nkey      {key_id}")
-    if not (key_file := _given(key_file)):
+    if not (key_file := _key_file()):
         click.echo("valid    not checked: give --auth-key-file")
         return
     try:
@@ -115,28 +127,28 @@ def show(key_file: Path | None, text: str | None) -> None:
 
 
 @command.command()
-@_key_file_option
+@_key_file_options
 @click.argument("text", metavar="ID_OR_TOKEN")
-def revoke(key_file: Path | None, text: str) -> None:
+def revoke(text: str) -> None:
     """Revoke one token, and those derived from it."""
     token_id = text.strip().lower()
     if not TOKEN_ID.fullmatch(token_id):
         token_id = _read(text, "give a token, or the id that `cacheserver token show` prints")[0].id
-    keyfile.update_keyring(_required(key_file), lambda old: replace(old, revoked=old.revoked | {token_id}))
+    keyfile.update_keyring(_required_key_file(), lambda old: replace(old, revoked=old.revoked | {token_id}))
     click.echo(
         f"Revoked {token_id}. Remove what it wrote with `cacheserver purge --project P --writer {token_id}`."
     )
 
 
 @command.command("new-key")
-@_key_file_option
-def new_key(key_file: Path | None) -> None:
+@_key_file_options
+def new_key() -> None:
     """Make the key file, or add a key to it.
 
     New tokens are signed with the new key. Those of the older keys go on working.
     """
     key = Key(secrets.token_bytes(32), int(time.time()))
-    path = _required(key_file)
+    path = _required_key_file()
     keyring = keyfile.update_keyring(path, lambda old: replace(old, keys=(*old.keys, key)), create=True)
     click.echo(f"Added key {key.id} to {path}.")
     if len(keyring.keys) > 1:
@@ -144,8 +156,8 @@ def new_key(key_file: Path | None) -> None:
 
 
 @command.command("retire-keys")
-@_key_file_option
-def retire_keys(key_file: Path | None) -> None:
+@_key_file_options
+def retire_keys() -> None:
     """Remove every key but the newest, which ends their tokens."""
     retired: list[str] = []
 
@@ -155,22 +167,24 @@ def retire_keys(key_file: Path | None) -> None:
         retired.extend(key.id for key in old.keys[:-1])
         return replace(old, keys=old.keys[-1:])
 
-    keyring = keyfile.update_keyring(_required(key_file), keep_newest)
+    keyring = keyfile.update_keyring(_required_key_file(), keep_newest)
     click.echo(f"Retired {', '.join(retired)}. Key {keyring.keys[0].id} remains.")
 
 
-def _given(key_file: Path | None) -> Path | None:
-    """The key file, wherever on the command line it stands."""
-    context = click.get_current_context()
-    if context.parent and context.get_parameter_source("key_file") is not ParameterSource.COMMANDLINE:
-        return context.parent.params.get("key_file", key_file)
-    return key_file
+def _key_file() -> Path | None:
+    """The one that `serve` would use."""
+    given = click.get_current_context().meta
+    name = "auth_key_file"
+    if named := given.get(f"cacheserver.{name}") or os.environ.get(sources.variable(name)):
+        return Path(named).expanduser()
+    config = given.get("cacheserver.config") or os.environ.get(sources.variable("config"))
+    return sources.load({}, os.environ, Path(config)).auth_key_file if config else None
 
 
-def _required(key_file: Path | None) -> Path:
-    if path := _given(key_file):
+def _required_key_file() -> Path:
+    if path := _key_file():
         return path
-    raise click.UsageError("give --auth-key-file, or set CACHESERVER_AUTH_KEY_FILE")
+    raise click.UsageError("give --auth-key-file or CACHESERVER_AUTH_KEY_FILE, or a --config that names it")
 
 
 def _read(text: str, advice: str | None = None) -> tuple[tokens.Token, object]:

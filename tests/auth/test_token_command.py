@@ -76,6 +76,20 @@ def test_a_mistake_is_named_and_changes_nothing(run, key_file, words, cause):
     assert key_file.read_bytes() == SECRET + b"\n"
 
 
+def test_the_servers_config_file_names_the_key_file_unless_a_flag_or_variable_does(run, key_file, tmp_path):
+    (config := tmp_path / "server.toml").write_text('auth_key_file = "other"\n')
+    no_variable = {"CACHESERVER_AUTH_KEY_FILE": None}
+    assert run("new-key", "--config", config, env=no_variable).exit_code == 0
+    for words, variables, signer in (
+        (["--config", config], no_variable, tmp_path / "other"),
+        ([], no_variable | {"CACHESERVER_CONFIG": str(config)}, tmp_path / "other"),
+        (["--config", config], {}, key_file),
+        (["--config", config, "--auth-key-file", key_file], no_variable, key_file),
+    ):
+        assert Gate(signer).check(bearer(run("--admin", *words, env=variables).stdout), None).admin
+    assert "--auth-key-file" in run("--admin", env=no_variable).stderr
+
+
 def test_a_new_key_file_is_private(run, tmp_path):
     for words in (
         ["new-key", "--auth-key-file", tmp_path / "a"],

@@ -6,6 +6,7 @@ VENV := .venv/.installed
 .PHONY: benchmark benchmark-scale benchmark-eviction soak
 
 serve: $(VENV)  ## Serve on loopback from ./data
+	@printf '\n# First, in the shell of your build:\nexport PATH="%s:$$PATH"\n\n' "$$PWD/$(BIN)"
 	$(BIN)/cacheserver serve --data-dir data
 
 test: tools  ## Run the tests
@@ -41,7 +42,8 @@ docs: $(VENV)  ## Regenerate the tables of settings and metrics
 tools: $(VENV)  ## Install ccache, sccache, MinIO, nvcc and the like into .tools
 	scripts/install-tools conda
 
-demo: tools  ## Build a small C++ and CUDA project cold, then warm
+demo: $(VENV)  ## Build a small C++ and CUDA project cold, then warm
+	@command -v ccache >/dev/null || scripts/install-tools conda
 	$(BIN)/python -m benchmarks.demo
 
 benchmark: tools  ## Measure builds and requests beside nginx and S3 (installing the peers needs root)

@@ -2,13 +2,12 @@
 
 import importlib.util
 import json
-import sys
 from pathlib import Path
-from typing import Any
 
 import click
 from tqdm import tqdm
 
+from cacheserver.cli.progress import bar_options
 from cacheserver.errors import SetupError
 from cacheserver.eviction import tables
 from cacheserver.eviction.advice import Advice, advise
@@ -86,7 +85,7 @@ def command(
         for policy in dict.fromkeys(policies or _ALL_POLICIES)
     ]
     tried = sorted(set(lifetimes or ([] if as_json and not report else usual_lifetimes(workload))))
-    with tqdm(total=1 + len(setups) + len(tried), desc="replaying", unit="run", **_progress()) as progress:
+    with tqdm(total=1 + len(setups) + len(tried), desc="replaying", unit="run", **bar_options()) as progress:
         found = study(workload, setups, tried, progress.update)
     advice = advise(found)
     notes += tables.caveats(found)
@@ -103,14 +102,9 @@ def command(
         _write_report(report, click.format_filename(trace.resolve().name), found, advice, notes)
 
 
-def _progress() -> dict[str, Any]:
-    """Nothing for a quick job, and little in a log."""
-    return {"leave": False, "delay": 1, "mininterval": 0.1 if sys.stderr.isatty() else 10}
-
-
 def _read(trace: Path) -> tuple[Workload, list[str]]:
     reader = TraceReader(trace)
-    with tqdm(reader, desc="reading", unit=" events", unit_scale=True, **_progress()) as events:
+    with tqdm(reader, desc="reading", unit=" events", unit_scale=True, **bar_options()) as events:
         workload = Workload(events, reader.from_server)
     if not workload.requests:
         empty = f"{trace} is empty: it has no result that was served or stored. Run some builds first."

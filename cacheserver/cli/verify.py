@@ -8,6 +8,7 @@ from tqdm import tqdm
 
 from cacheserver import verifying
 from cacheserver.cli.options import settings_options
+from cacheserver.cli.progress import bar_options
 from cacheserver.errors import SetupError
 from cacheserver.local.directory import DataDirectory
 from cacheserver.metrics import Metrics
@@ -39,7 +40,7 @@ def _check_disk(directory: DataDirectory) -> int:
     problems = 0
     try:
         total = verifying.count_records(directory)
-        with tqdm(desc="disk", total=total, unit=" records", leave=False) as bar:
+        with tqdm(desc="disk", total=total, unit=" records", **bar_options()) as bar:
             for problem in verifying.check_disk(directory, bar.update):
                 problems += 1
                 bar.write(": ".join(problem))
@@ -58,7 +59,7 @@ async def _check_bucket(bucket: Bucket, endpoint: str | None) -> int:
         listed = await verifying.list_ours(objects)
         size = sum(each.size for each in listed)
         with tqdm(
-            desc="bucket", total=size, unit="B", unit_scale=True, unit_divisor=1024, leave=False
+            desc="bucket", total=size, unit="B", unit_scale=True, unit_divisor=1024, **bar_options()
         ) as bar:
             async for problem in verifying.check_bucket(objects, listed, bar.update):
                 problems += 1

@@ -1,6 +1,7 @@
 """`cacheclient doctor`: goes through a small job, and says what to change."""
 
 import os
+import shlex
 import time
 from collections.abc import Iterator
 from urllib.parse import urlsplit
@@ -54,10 +55,8 @@ def _server(job: Job, credentials: Credentials) -> Iterator[Finding]:
         terms = session.fetch_terms(job.cuda)
     except ServerError as error:
         if error.status in (401, 403):
-            advice = (
-                f"set CACHECLIENT_TOKEN to what `cacheserver token --project {job.origin.project}` prints"
-            )
-            yield FAIL, "token", f"{error}; {advice}"
+            rights = shlex.join(["--project", job.origin.project, "--write", job.origin.ref])
+            yield FAIL, "token", f"{error}; set CACHECLIENT_TOKEN to what `cacheserver token {rights}` prints"
         else:
             yield FAIL, "server", f"{error}; check --server, and that the server is running"
         return

@@ -2,10 +2,8 @@
 
 import asyncio
 import contextlib
-import ctypes
 import gc
 import logging
-import platform
 import signal
 import socket
 import sqlite3
@@ -16,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from aiohttp import web
 
-from cacheserver import __version__, limits
+from cacheserver import __version__, heap, limits
 from cacheserver.auth.gate import Gate
 from cacheserver.errors import SetupError
 from cacheserver.local.database import set_aside
@@ -39,8 +37,6 @@ from cacheserver.web.uploads import Uploads
 
 log = logging.getLogger(__name__)
 
-_M_ARENA_MAX = -8
-
 
 def serve(settings: Settings, announce: Callable[[str], None]) -> None:
     """`announce` gets the server's URL once it is listening."""
@@ -51,7 +47,7 @@ def serve(settings: Settings, announce: Callable[[str], None]) -> None:
         new_loop = uvloop.new_event_loop
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     sys.setswitchinterval(0.001)  # The longest that a thread in Python code keeps the loop waiting.
-    _share_heaps()
+    heap.configure()
     service = Service(settings)
     with (
         listener.bind(settings) as listening,
@@ -59,12 +55,6 @@ def serve(settings: Settings, announce: Callable[[str], None]) -> None:
         asyncio.Runner(loop_factory=new_loop) as runner,
     ):
         runner.run(service.run(listening, announce))
-
-
-def _share_heaps() -> None:
-    """glibc gives each thread a heap that keeps what it once held, and our threads handle whole packs."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 class Service:

@@ -19,7 +19,7 @@ from cacheserver.local.directory import FORMAT, DataDirectory, newer_format, siz
 log = logging.getLogger(__name__)
 
 _CHECKED_AT_START = 32 << 20  # A larger index would delay the start; its damage is found in use.
-_CACHE_SIZES = 2 << 20, 64 << 20  # The least and the most. Between them, a 64th of the disk size.
+_CACHE_KIB = 64 << 10
 
 
 def is_damage(error: BaseException) -> bool:
@@ -59,8 +59,6 @@ class Database:
                 raise  # The disk or its permissions, and not the index.
             set_aside(directory, error)
             self.connection = _open(self._path)
-        least, most = _CACHE_SIZES
-        self.connection.execute(f"PRAGMA cache_size = -{min(max(disk_size // 64, least), most) >> 10}")
         self._syncer = sqlite3.connect(self._path, isolation_level=None, check_same_thread=False, timeout=0.2)
         self._syncer.execute("PRAGMA synchronous = NORMAL")
         self._folding: asyncio.Task[None] | None = None
@@ -154,7 +152,7 @@ def _open(path: Path) -> sqlite3.Connection:
                 raise sqlite3.DatabaseError(verdict)
         connection.executescript(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = OFF; PRAGMA wal_autocheckpoint = 0;"
-            "PRAGMA temp_store = MEMORY; SELECT * FROM totals"
+            f"PRAGMA cache_size = -{_CACHE_KIB}; PRAGMA temp_store = MEMORY; SELECT * FROM totals"
         )
     except BaseException:
         connection.close()

@@ -41,11 +41,14 @@ class Figure(NamedTuple):
             "extra": f"{{}} {self.unit} more",
         }
         form, bound = forms[self.measure], "≥" if self.measure == "gain" else "≤"
+        result = form.format(_number(self.result))
+        if self.measure == "gain" and self.result < 1:
+            result = f"{_number(1 / self.result)}× slower"
         return [
             self.work,
             f"{_number(self.value)} {self.unit}".strip(),
             "" if self.peer is None else f"{self.beside}: {_number(self.peer)} {self.unit}",
-            "" if self.measure == "value" else form.format(_number(self.result)),
+            "" if self.measure == "value" else result,
             "" if self.target is None else f"{bound} {form.format(f'{self.target:g}').strip()}",
             "" if self.target is None else "met" if self.is_met else "**missed**",
         ]

@@ -176,7 +176,7 @@ def _key_file() -> Path | None:
     given = click.get_current_context().meta
     name = "auth_key_file"
     if named := given.get(f"cacheserver.{name}") or os.environ.get(sources.variable(name)):
-        return Path(named).expanduser()
+        return Path(os.path.expanduser(named))
     config = given.get("cacheserver.config") or os.environ.get(sources.variable("config"))
     return sources.load({}, os.environ, Path(config)).auth_key_file if config else None
 

@@ -252,4 +252,7 @@ class Seaweed(S3Process):
         command = [tool("weed"), "server", "-s3", *(f"-{name}={value}" for name, value in options.items())]
         self.launch(command, {"HOME": str(self.directory)}, cwd=self.directory)
         self.wait_until(lambda: answers(self.port, "/status"))
+        # A write makes several volumes. For its first 15 s the server puts off all but one, and writes hang.
+        self.client().put_object(Bucket=self.new_bucket(), Key="first", Body=bytes(4096))
+        self.wait_until(lambda: len(list(self.directory.glob("*.dat"))) > 1)
         return self

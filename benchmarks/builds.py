@@ -13,10 +13,10 @@ from benchmarks import projects
 from benchmarks.figures import Figure, report
 from benchmarks.peers import Nginx
 from benchmarks.projects import Build, Project, Wrapped
-from tests.support import builds
-from tests.support.link import Link
-from tests.support.processes import Minio, Server, wait_for
-from tests.support.tools import tool
+from testbed import builds
+from testbed.delayed_link import Link
+from testbed.processes import Minio, Server, wait_for
+from testbed.tools import tool
 
 ROUND_TRIP = 0.030
 COLD_RUNS, WARM_RUNS = 3, 5

@@ -5,8 +5,8 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import projects
-from tests.support.processes import Server
-from tests.support.tools import find
+from testbed.processes import Server
+from testbed.tools import find
 
 
 def main() -> None:

@@ -24,7 +24,7 @@ from benchmarks.workloads.views import view_of
 from cacheserver.eviction.trace import TraceWriter
 from cacheserver.protocol.scopes import normalise_ref
 from cacheserver.traffic import Kind, Use
-from tests.support.tools import tool
+from testbed.tools import tool
 
 ONE_PUSH_SECONDS = 600
 ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"

@@ -14,7 +14,7 @@ from cacheserver.settings.projects import Project
 from cacheserver.settings.server import Settings
 from cacheserver.settings.values import Bucket
 from cacheserver.views import Views
-from tests.support.entries import ccache_entry, ccache_key, noise
+from testbed.entries import ccache_entry, ccache_key, noise
 
 DISK_SIZE = 20 << 30
 ENTRIES_PER_PACK = 200  # As many as a full pack holds at the usual 80 KB an entry.

@@ -14,9 +14,9 @@ import time
 from pathlib import Path
 
 from cacheclient.launcher.call import Call
-from tests.compilers.jobs import BOTH_TOOLS, CCACHE, Job, write
-from tests.support.processes import Server
-from tests.support.tools import tool
+from testbed.jobs import BOTH_TOOLS, CCACHE, Job, write
+from testbed.processes import Server
+from testbed.tools import tool
 
 SOURCES = {
     "a.cpp": "#include <vector>\nstd::vector<int> numbers;\n",

@@ -11,8 +11,8 @@ import aiohttp
 import uvloop
 
 from benchmarks.peers import cpu_seconds
-from tests.support.processes import Process
-from tests.support.tools import tool
+from testbed.processes import Process
+from testbed.tools import tool
 
 CONNECTIONS = 32
 

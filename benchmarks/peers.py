@@ -4,8 +4,8 @@ import getpass
 import re
 from pathlib import Path
 
-from tests.support.processes import Process, answers, free_port
-from tests.support.tools import tool
+from testbed.processes import Process, answers, free_port
+from testbed.tools import tool
 
 MIB = 1 << 20
 

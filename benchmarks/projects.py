@@ -7,10 +7,10 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from tests.support import builds
-from tests.support.builds import Counts
-from tests.support.entries import noise
-from tests.support.tools import SCRIPTS, find, googletest
+from testbed import builds
+from testbed.builds import Counts
+from testbed.entries import noise
+from testbed.tools import SCRIPTS, find, googletest
 
 FILES = 300
 

@@ -17,9 +17,9 @@ from benchmarks import filling, load
 from benchmarks.figures import Figure, report
 from benchmarks.peers import MIB, cpu_seconds, memory
 from benchmarks.serving import entries, medians
-from tests.support.entries import ac_key, noise
-from tests.support.link import Link
-from tests.support.processes import Minio, Server, loopback_aws_environment, wait_for
+from testbed.delayed_link import Link
+from testbed.entries import ac_key, noise
+from testbed.processes import Minio, Server, loopback_aws_environment, wait_for
 
 ROUND_TRIP = 0.030
 DISK = "--disk-size", str(filling.DISK_SIZE)

@@ -13,8 +13,8 @@ from benchmarks import load
 from benchmarks.figures import Figure, report
 from benchmarks.peers import MIB, Nginx
 from cacheserver.protocol import batch
-from tests.support.entries import ac_key, ccache_entry, ccache_key, noise
-from tests.support.processes import Minio, Server, new_token, request, wait_for
+from testbed.entries import ac_key, ccache_entry, ccache_key, noise
+from testbed.processes import Minio, Server, new_token, request, wait_for
 
 ROUNDS = 7
 SCOPE = "p/12.4/main"

@@ -19,9 +19,9 @@ import uvloop
 
 from benchmarks.figures import Figure, report
 from benchmarks.peers import MIB, memory
-from tests.support.entries import ac_key, noise
-from tests.support.link import Link
-from tests.support.processes import Minio, Server, new_token
+from testbed.delayed_link import Link
+from testbed.entries import ac_key, noise
+from testbed.processes import Minio, Server, new_token
 
 CONNECTIONS = 1000
 PAUSE = 4.0  # The mean time between one connection's requests.

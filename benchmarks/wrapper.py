@@ -14,11 +14,11 @@ from contextlib import closing
 from pathlib import Path
 
 from cacheserver.units import format_size, parse_size
-from tests.support.entries import sccache_key as key
-from tests.support.processes import Server, free_port
-from tests.support.tools import tool
-from tests.wrapper.gateway import Gateway
-from tests.wrapper.runner import Runner, StartedJob
+from testbed.entries import sccache_key as key
+from testbed.gateway import Gateway
+from testbed.processes import Server, free_port
+from testbed.runner import Runner, StartedJob
+from testbed.tools import tool
 
 MIB = 1 << 20
 

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from scripts.generate_docs import pages
-from tests.support.tools import ROOT
+from testbed.tools import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 

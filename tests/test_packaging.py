@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.builds import plain_environment, run
-from tests.support.processes import Process, answers, free_port, request
-from tests.support.tools import ROOT, tool
+from testbed.builds import plain_environment, run
+from testbed.processes import Process, answers, free_port, request
+from testbed.tools import ROOT, tool
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from benchmarks.eviction_history import cpu_ms_of
 from cacheserver.traffic import Kind
-from tests.support.tools import googletest, tool
+from testbed.tools import googletest, tool
 
 FILES_PER_LANGUAGE = 30
 ARCHITECTURES = ["-gencode=arch=compute_80,code=sm_80", "-gencode=arch=compute_90,code=sm_90"]

@@ -13,9 +13,9 @@ import zstandard
 
 from cacheserver import limits
 from cacheserver.protocol import batch
+from testbed.processes import Server, wait_for
 from tests.auth import wire
 from tests.fuzz.entries import ccache_seed, zip_seed
-from tests.support.processes import Server, wait_for
 
 MIB = 1 << 20
 MEMORY_CAP = 384 * MIB  # Each attack below would need more, if the server kept what it is sent.

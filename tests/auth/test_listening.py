@@ -12,9 +12,9 @@ from cacheserver.errors import SetupError
 from cacheserver.settings import values
 from cacheserver.settings.server import Settings
 from cacheserver.web import listener
+from testbed.processes import wait_for
 from tests.auth import wire
 from tests.auth.signing import bearer, make_token
-from tests.support.processes import wait_for
 
 PATH = "/cache/torch/cpu/main/" + "a" * 40
 

@@ -7,9 +7,9 @@ import subprocess
 
 import pytest
 
+from testbed.processes import free_port
+from testbed.tools import tool
 from tests.auth.signing import make_token
-from tests.support.processes import free_port
-from tests.support.tools import tool
 
 ADMIN, MAIN, PULL = make_token(role="admin"), make_token("app", "main"), make_token("app", "refs/pull/*")
 

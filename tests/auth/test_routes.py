@@ -7,9 +7,9 @@ import pytest
 
 from cacheserver.protocol import batch
 from cacheserver.protocol.scopes import Address, Scope
+from testbed.processes import Server
+from testbed.tools import ROOT
 from tests.auth.signing import SECRET, basic, bearer, id_of, invalid_tokens, make_token
-from tests.support.processes import Server
-from tests.support.tools import ROOT
 
 KEY = "ab/" + "c" * 38
 METHODS = ["GET", "HEAD", "PUT", "DELETE", "POST", "PROPFIND", "MKCOL", "PATCH", "OPTIONS", "MOVE", "COPY"]

@@ -9,11 +9,11 @@ import pytest
 import trustme
 
 from cacheserver.protocol import batch
+from testbed.processes import wait_for
+from testbed.tools import SCRIPTS
 from tests.auth import wire
 from tests.auth.issuer import REPOSITORY_ID, LocalIssuer, github
 from tests.auth.signing import SECRET, basic, bearer, id_of, make_token
-from tests.support.processes import wait_for
-from tests.support.tools import SCRIPTS
 
 ADMIN = make_token(role="admin")
 KEY = "a" * 40

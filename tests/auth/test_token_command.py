@@ -10,8 +10,8 @@ from cacheserver.auth.keyfile import read_keyring
 from cacheserver.auth.tokens import read_unverified
 from cacheserver.cli.token import command
 from cacheserver.errors import SetupError
+from testbed.tools import SCRIPTS
 from tests.auth.signing import SECRET, bearer, id_of, make_token
-from tests.support.tools import SCRIPTS
 
 
 @pytest.fixture

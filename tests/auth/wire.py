@@ -3,7 +3,7 @@
 import http.client
 import socket
 
-from tests.support.processes import Reply
+from testbed.processes import Reply
 
 
 def head(method, path, headers):

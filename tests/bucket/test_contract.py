@@ -9,9 +9,9 @@ from cacheserver.metrics import Metrics
 from cacheserver.remote.objects import pages
 from cacheserver.remote.s3 import S3Store
 from cacheserver.settings.values import Bucket
+from testbed.entries import noise
+from testbed.processes import Seaweed
 from tests.bucket.fakes import FakeBucket, FakeStore
-from tests.support.entries import noise
-from tests.support.processes import Seaweed
 
 
 @pytest.fixture(scope="module")

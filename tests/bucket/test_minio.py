@@ -10,10 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from cacheserver.remote import names
-from tests.support.entries import ac_key, ccache_entry, ccache_key, noise, sccache_entry, sccache_key
-from tests.support.link import Link
-from tests.support.processes import ACCESS_KEY, SECRET_KEY, wait_for
-from tests.support.tools import SCRIPTS
+from testbed.delayed_link import Link
+from testbed.entries import ac_key, ccache_entry, ccache_key, noise, sccache_entry, sccache_key
+from testbed.processes import ACCESS_KEY, SECRET_KEY, wait_for
+from testbed.tools import SCRIPTS
 
 MIB = 1 << 20
 

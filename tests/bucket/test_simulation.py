@@ -14,9 +14,9 @@ from cacheserver.protocol.scopes import Scope
 from cacheserver.records import MAX_SKEW, Purge
 from cacheserver.remote import follower
 from cacheserver.remote.objects import StoreError
+from testbed.entries import ac_key
 from tests.bucket.fakes import FakeStore
 from tests.bucket.replicas import VIEWS
-from tests.support.entries import ac_key
 
 KEYS = [ac_key(number) for number in range(6)]
 PREFIXES = ["p/cpu/main", "p/cpu/dev", "p/cpu,base=dev/refs/pull/1", "p/12.4/main", "q/cpu/main"]

@@ -11,8 +11,8 @@ from cacheserver.errors import DiskFullError, UnavailableError
 from cacheserver.records import Purge
 from cacheserver.remote import codec
 from cacheserver.remote.objects import StoreError
+from testbed.entries import ac_key, noise
 from tests.bucket.fakes import FakeStore
-from tests.support.entries import ac_key, noise
 
 KEY, DAY, MIB = ac_key("key"), 86400, 1 << 20
 

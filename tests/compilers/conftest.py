@@ -2,8 +2,8 @@ import uuid
 
 import pytest
 
-from tests.compilers.jobs import Job
-from tests.support.processes import Server
+from testbed.jobs import Job
+from testbed.processes import Server
 
 
 def pytest_make_parametrize_id(val, argname):

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from tests.compilers.jobs import BOTH_TOOLS, CCACHE, SCCACHE, run, script, write
-from tests.support.tools import tool
+from testbed.jobs import BOTH_TOOLS, CCACHE, SCCACHE, run, script, write
+from testbed.tools import tool
 
 SOURCES = {"a.c": '#include "a.h"\n', "b.cpp": "int b;\n", "a.h": "int a;\n"}
 KERNEL = {"k.cu": '#include "a.h"\n__global__ void kernel() {}\n'}

@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
-from tests.compilers.jobs import ALL_TOOLS, BOTH_TOOLS, CCACHE, run, script, write
-from tests.support.tools import tool
+from testbed.jobs import ALL_TOOLS, BOTH_TOOLS, CCACHE, run, script, write
+from testbed.tools import tool
 
 SOURCES = {"src/a.c": '#include "a.h"\nint a = A;\n', "include/a.h": "#define A 1\n"}
 CMAKE_LISTS = """cmake_minimum_required(VERSION 3.18)

@@ -4,9 +4,9 @@ import random
 
 import pytest
 
-from tests.compilers.jobs import ALL_TOOLS, BOTH_TOOLS, clean_environment, run, script, write
+from testbed.jobs import ALL_TOOLS, BOTH_TOOLS, clean_environment, run, script, write
+from testbed.tools import tool
 from tests.compilers.objects import contents
-from tests.support.tools import tool
 
 VERSIONS = ["13.0", "12.6"]
 SOURCE = """

@@ -4,8 +4,8 @@ import pytest
 
 from cacheclient import build
 from cacheclient.build import variables
-from tests.compilers.jobs import ALL_TOOLS, BOTH_TOOLS, script, write
-from tests.support.tools import tool
+from testbed.jobs import ALL_TOOLS, BOTH_TOOLS, script, write
+from testbed.tools import tool
 
 
 @pytest.mark.parametrize("which", ALL_TOOLS)

@@ -6,7 +6,7 @@ import shutil
 import psutil
 import pytest
 
-from tests.compilers.jobs import (
+from testbed.jobs import (
     ALL_TOOLS,
     BOTH_TOOLS,
     CCACHE,
@@ -17,8 +17,8 @@ from tests.compilers.jobs import (
     script,
     write,
 )
-from tests.support.processes import wait_for
-from tests.support.tools import tool
+from testbed.processes import wait_for
+from testbed.tools import tool
 
 
 def processes_of(job, name):

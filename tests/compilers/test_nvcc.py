@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.compilers.jobs import (
+from testbed.jobs import (
     BOTH_TOOLS,
     CCACHE,
     OLD_CCACHE,
@@ -12,7 +12,7 @@ from tests.compilers.jobs import (
     script,
     write,
 )
-from tests.support.tools import tool
+from testbed.tools import tool
 
 KERNEL = "__global__ void kernel(int *out) { *out = 1; }\n"
 MARKED = "const char *mark = MARK;\n"

@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 
-from tests.support.tools import ROOT, SCRIPTS, tool
+from testbed.tools import ROOT, SCRIPTS, tool
 
 DEPLOY = ROOT / "deploy"
 FILES = 12

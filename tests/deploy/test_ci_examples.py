@@ -9,9 +9,9 @@ import textwrap
 import pytest
 import yaml
 
+from testbed.processes import new_token
+from testbed.tools import tool
 from tests.deploy.support import DEPLOY, FILES, replaced, run, runner_environment, write_project
-from tests.support.processes import new_token
-from tests.support.tools import tool
 
 FOLDER = DEPLOY / "ci"
 ACTION = yaml.safe_load((FOLDER / "action/action.yml").read_text())["runs"]["steps"]

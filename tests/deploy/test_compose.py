@@ -11,9 +11,9 @@ from urllib.parse import urlencode
 
 import pytest
 
+from testbed.processes import Process, Server, answers, free_port, new_token, request, wait_for
+from testbed.tools import tool
 from tests.deploy.support import DEPLOY, replaced, run, runner_environment
-from tests.support.processes import Process, Server, answers, free_port, new_token, request, wait_for
-from tests.support.tools import tool
 
 FOLDER = DEPLOY / "compose"
 DASHBOARD = json.loads((DEPLOY / "monitoring/dashboard.json").read_text())

@@ -7,8 +7,8 @@ import yaml
 from cacheserver import __version__
 from cacheserver.settings.server import DECLARATIONS
 from cacheserver.settings.sources import load, variable
+from testbed.tools import tool
 from tests.deploy.support import DEPLOY, run
-from tests.support.tools import tool
 
 CHART = DEPLOY / "helm/cacheserver"
 RULES = DEPLOY / "monitoring/rules.yml"

@@ -9,9 +9,9 @@ import psutil
 import pytest
 import trustme
 
+from testbed.processes import Process, answers, free_port, loopback_aws_environment, request
+from testbed.tools import ROOT, TOOLS, find, missing
 from tests.deploy.support import DEPLOY, FILES, run, wrapped_build, write_project
-from tests.support.processes import Process, answers, free_port, loopback_aws_environment, request
-from tests.support.tools import ROOT, TOOLS, find, missing
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 

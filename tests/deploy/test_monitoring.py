@@ -5,8 +5,8 @@ import yaml
 from prometheus_client import generate_latest
 
 from cacheserver.metrics import Metrics
+from testbed.tools import ROOT, tool
 from tests.deploy.support import DEPLOY, run
-from tests.support.tools import ROOT, tool
 
 FOLDER = DEPLOY / "monitoring"
 RULES = [

@@ -8,6 +8,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
+from testbed.processes import Process, answers, free_port, request, wait_for
+from testbed.tools import tool
 from tests.deploy.support import (
     DEPLOY,
     FILES,
@@ -18,8 +20,6 @@ from tests.deploy.support import (
     wrapped_build,
     write_project,
 )
-from tests.support.processes import Process, answers, free_port, request, wait_for
-from tests.support.tools import tool
 
 NGINX = """
 daemon off;

@@ -2,8 +2,8 @@ import re
 import subprocess
 
 from cacheserver.settings.sources import load
+from testbed.tools import SCRIPTS, tool
 from tests.deploy.support import DEPLOY, replaced
-from tests.support.tools import SCRIPTS, tool
 
 UNIT = (DEPLOY / "systemd/cacheserver.service").read_text()
 

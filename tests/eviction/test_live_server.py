@@ -17,7 +17,7 @@ from cacheserver.eviction.evictor import POLICIES
 from cacheserver.eviction.study import run
 from cacheserver.protocol.batch import COMPILE_MS_HEADER
 from cacheserver.protocol.scopes import Address
-from tests.support.processes import Server
+from testbed.processes import Server
 
 SHAPE = SHAPES["flood"]._replace(
     days=8,

@@ -11,11 +11,11 @@ from pathlib import Path
 import pytest
 
 from cacheserver.remote import follower
+from testbed.builds import run
+from testbed.entries import ac_key
+from testbed.tools import SCRIPTS
 from tests.bucket.fakes import Clock, FakeBucket, FakeStore
 from tests.bucket.replicas import Stepped
-from tests.support.builds import run
-from tests.support.entries import ac_key
-from tests.support.tools import SCRIPTS
 
 GONE = [ac_key(5), ac_key(6)]
 

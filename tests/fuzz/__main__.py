@@ -5,8 +5,8 @@ import re
 import subprocess
 import sys
 
+from testbed.tools import TOOLS
 from tests.fuzz import registry
-from tests.support.tools import TOOLS
 
 WORK = TOOLS / "fuzz"
 

@@ -11,8 +11,8 @@ from cacheserver.replica import Replica
 from cacheserver.settings.server import Settings
 from cacheserver.web.buffers import Buffers
 from cacheserver.web.connection import Connections
+from testbed.entries import ac_key
 from tests.bucket.replicas import MAIN, VIEWS
-from tests.support.entries import ac_key
 
 VIEW = VIEWS.of_prefix(MAIN)
 

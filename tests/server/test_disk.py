@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.entries import ac_key, ccache_entry, ccache_key, noise
-from tests.support.processes import Server, wait_for
+from testbed.entries import ac_key, ccache_entry, ccache_key, noise
+from testbed.processes import Server, wait_for
 
 MIB = 1 << 20
 

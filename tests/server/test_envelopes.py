@@ -11,7 +11,7 @@ from cacheserver.entries.join import CorruptError, join, stream
 from cacheserver.errors import DamagedEntryError
 from cacheserver.records import Encoding
 from cacheserver.traffic import Kind
-from tests.support.entries import ccache_entry, noise, sccache_entry
+from testbed.entries import ccache_entry, noise, sccache_entry
 
 KEY = "key"
 payloads = st.binary(max_size=300) | st.builds(bytes.__mul__, st.binary(max_size=8), st.integers(0, 5000))

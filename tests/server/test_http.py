@@ -5,8 +5,8 @@ import pytest
 import zstandard
 
 from cacheserver.protocol import batch
-from tests.support.entries import ac_key, cas_key, ccache_entry, ccache_key, noise, sccache_entry, sccache_key
-from tests.support.processes import Server, wait_for
+from testbed.entries import ac_key, cas_key, ccache_entry, ccache_key, noise, sccache_entry, sccache_key
+from testbed.processes import Server, wait_for
 
 MIB = 1 << 20
 

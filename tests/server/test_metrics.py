@@ -3,7 +3,7 @@ import time
 
 from cacheserver.metrics import MAX_CUDA_VERSIONS, MAX_PROJECTS
 from cacheserver.protocol.batch import COMPILE_MS_HEADER, UNASKED_HEADER
-from tests.support.entries import ac_key, ccache_entry, ccache_key, noise, sccache_entry, sccache_key
+from testbed.entries import ac_key, ccache_entry, ccache_key, noise, sccache_entry, sccache_key
 
 MAIN = "/cache/p/12.4/main/"
 RESULT = {"kind": "result"}

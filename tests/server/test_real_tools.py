@@ -4,10 +4,10 @@ import shutil
 
 import pytest
 
-from tests.support import builds
-from tests.support.builds import Counts
-from tests.support.link import Link
-from tests.support.tools import googletest, tool
+from testbed import builds
+from testbed.builds import Counts
+from testbed.delayed_link import Link
+from testbed.tools import googletest, tool
 
 PULL = "cache/p/cu124,base=main/refs/pull/7/merge"
 

@@ -5,7 +5,7 @@ import pytest
 from cacheserver.errors import SetupError
 from cacheserver.settings import sources
 from cacheserver.units import parse_duration, parse_size
-from tests.support.tools import SCRIPTS
+from testbed.tools import SCRIPTS
 
 TOML = """
 disk_size = "3 GiB"

@@ -3,7 +3,7 @@ import shutil
 
 from selenium import webdriver
 
-from tests.support.tools import missing
+from testbed.tools import missing
 
 
 def chromium():

@@ -4,9 +4,9 @@ import pytest
 from selenium.webdriver.common.by import By
 
 from cacheserver.protocol.scopes import escape
+from testbed.processes import new_token
 from tests.status.browser import chromium
 from tests.status.traffic import compile_and_hit, report_job
-from tests.support.processes import new_token
 
 
 @pytest.fixture(scope="module")

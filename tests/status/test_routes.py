@@ -6,10 +6,10 @@ import subprocess
 
 import pytest
 
+from testbed.processes import free_port, new_token
+from testbed.tools import SCRIPTS, tool
 from tests.deploy.support import FILES, run, runner_environment, write_project
 from tests.status.traffic import compile_and_hit, report_job
-from tests.support.processes import free_port, new_token
-from tests.support.tools import SCRIPTS, tool
 
 
 def status(server, *arguments, **options):

@@ -9,8 +9,8 @@ import zipfile
 
 import pytest
 
-from tests.compilers.jobs import clean_environment
-from tests.support.tools import ROOT, TOOLS, missing
+from testbed.jobs import clean_environment
+from testbed.tools import ROOT, TOOLS, missing
 
 WINDOWS = TOOLS / "windows"
 PYTHON = WINDOWS / "python"

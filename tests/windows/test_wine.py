@@ -3,8 +3,8 @@ import socket
 
 import pytest
 
-from tests.compilers.jobs import write
-from tests.support.processes import wait_for
+from testbed.jobs import write
+from testbed.processes import wait_for
 from tests.windows.conftest import windows_path
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]

@@ -2,9 +2,9 @@ import uuid
 
 import pytest
 
-from tests.support.processes import Server
-from tests.wrapper.gateway import Gateway
-from tests.wrapper.runner import Runner
+from testbed.gateway import Gateway
+from testbed.processes import Server
+from testbed.runner import Runner
 
 
 @pytest.fixture(scope="session")

@@ -9,8 +9,8 @@ import struct
 import time
 
 from cacheclient.agent.spool import CHUNK, Spool
-from tests.support.entries import sccache_key as key
-from tests.support.processes import wait_for
+from testbed.entries import sccache_key as key
+from testbed.processes import wait_for
 
 
 def test_only_the_jobs_secret_opens_it(runner):

@@ -8,9 +8,9 @@ import sys
 import pytest
 
 from cacheclient.errors import UsageError
-from cacheclient.exports import render
-from cacheclient.summary import plain
-from tests.support.tools import TOOLS, missing
+from cacheclient.job.exports import render
+from cacheclient.job.summary import plain
+from testbed.tools import TOOLS, missing
 
 TEXTS = [
     "a b",

@@ -6,8 +6,8 @@ import signal
 import pytest
 
 from cacheclient.agent.breaker import BUDGET, Breaker
-from tests.support.entries import sccache_key as key
-from tests.support.processes import wait_for
+from testbed.entries import sccache_key as key
+from testbed.processes import wait_for
 
 FAULTS = {"refuse": "refused", "hang": "did not answer", 401: "401", 429: "429", 500: "500"}
 

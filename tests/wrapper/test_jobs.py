@@ -10,8 +10,8 @@ import time
 
 import pytest
 
-from tests.support.processes import wait_for
-from tests.wrapper.runner import COMPILE
+from testbed.processes import wait_for
+from testbed.runner import COMPILE
 
 
 def test_cold_then_warm(runner, each_tool, gateway):

@@ -1,9 +1,9 @@
 import pytest
 
-from cacheclient.credentials import take_credentials
+from cacheclient.context.options import SETTINGS, flag, resolve, variable
 from cacheclient.errors import UsageError
-from cacheclient.options import SETTINGS, flag, resolve, variable
-from tests.support.tools import ROOT
+from cacheclient.server.credentials import take_credentials
+from testbed.tools import ROOT
 
 
 def test_the_manual_lists_exactly_the_declared_options():

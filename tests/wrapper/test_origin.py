@@ -4,9 +4,9 @@ import subprocess
 
 import pytest
 
-from cacheclient.ci import project_name
-from cacheclient.options import Options
-from cacheclient.origin import UNKNOWN_REF, default_branch_note, find_origin
+from cacheclient.context.ci import project_name
+from cacheclient.context.options import Options
+from cacheclient.context.origin import UNKNOWN_REF, default_branch_note, find_origin
 
 GITHUB = "GITHUB_ACTIONS=true GITHUB_REPOSITORY=Owner/Repo"
 AZURE = "TF_BUILD=True BUILD_REPOSITORY_NAME=Owner/Repo"

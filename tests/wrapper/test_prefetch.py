@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cacheclient.agent import lists
-from tests.support.entries import sccache_key as key
-from tests.support.processes import wait_for
+from testbed.entries import sccache_key as key
+from testbed.processes import wait_for
 
 
 def body(name):

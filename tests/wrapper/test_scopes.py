@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.tools import tool
+from testbed.tools import tool
 
 WITH_DEPENDENCIES = 'CCACHE_DEPEND=1 "$CMAKE_C_COMPILER_LAUNCHER" gcc -MD -c "$1"'
 

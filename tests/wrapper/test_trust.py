@@ -6,8 +6,8 @@ import ssl
 import pytest
 import trustme
 
+from testbed.processes import Server, new_token
 from tests.auth.issuer import REPOSITORY_ID, LocalIssuer, github, gitlab
-from tests.support.processes import Server, new_token
 
 
 @pytest.fixture(scope="module")

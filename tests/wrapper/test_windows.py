@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from cacheclient.exports import render
+from cacheclient.job.exports import render
 from tests.windows.conftest import wine  # noqa: F401
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from cacheclient.agent.spool import Body, Read, read_exactly
-from cacheclient.session import TIMEOUT, Session
+from cacheclient.server.session import TIMEOUT, Session
 from cacheserver.protocol import batch
 from cacheserver.protocol.scopes import Address
 

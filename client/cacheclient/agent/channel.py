@@ -18,9 +18,9 @@ from cacheclient.agent.prefetch import Prefetcher
 from cacheclient.agent.spool import Body, Read, Spool
 from cacheclient.agent.threads import spawn
 from cacheclient.agent.uploads import Uploads
+from cacheclient.context.options import Options
 from cacheclient.errors import ServerError
-from cacheclient.options import Options
-from cacheclient.session import Session
+from cacheclient.server.session import Session
 from cacheserver.protocol import batch
 
 _MAX_OPEN_MISSES = 4096

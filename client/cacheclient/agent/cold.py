@@ -11,7 +11,7 @@ from cacheclient.agent.batches import read_batch
 from cacheclient.agent.spool import Spool, SpoolError
 from cacheclient.agent.threads import spawn
 from cacheclient.errors import ServerError
-from cacheclient.session import Session
+from cacheclient.server.session import Session
 from cacheserver.protocol import batch
 
 _MISSES_FIRST = 16

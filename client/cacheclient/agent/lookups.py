@@ -13,7 +13,7 @@ from cacheclient.agent.ledger import Ledger
 from cacheclient.agent.spool import CHUNK, Body, Read, Spool, SpoolError
 from cacheclient.agent.threads import spawn
 from cacheclient.errors import ServerError
-from cacheclient.session import Session
+from cacheclient.server.session import Session
 
 _PROBE_EVERY = 0.5
 

@@ -14,7 +14,7 @@ from cacheclient.agent.batches import Answer, read_batch
 from cacheclient.agent.ledger import Ledger
 from cacheclient.agent.spool import Body, Read, Spool, SpoolError, read_exactly
 from cacheclient.errors import ServerError
-from cacheclient.session import Session
+from cacheclient.server.session import Session
 from cacheserver.protocol import batch
 from cacheserver.protocol.scopes import Address
 

@@ -13,11 +13,11 @@ from cacheclient.agent.channel import Channel, Parts
 from cacheclient.agent.http_front import Control, HttpFront
 from cacheclient.agent.listeners import listen_on_loopback, listen_privately
 from cacheclient.agent.threads import join_all, spawn
-from cacheclient.credentials import Credentials
+from cacheclient.context.options import Options
+from cacheclient.context.origin import Origin
 from cacheclient.errors import ServerError
-from cacheclient.options import Options
-from cacheclient.origin import Origin
-from cacheclient.session import Session
+from cacheclient.server.credentials import Credentials
+from cacheclient.server.session import Session
 
 # With the breaker's budget, this keeps what an outage costs a job under 5 s.
 _LAST_CHANCE = 0.75

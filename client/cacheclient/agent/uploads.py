@@ -9,9 +9,9 @@ from cacheclient.agent.breaker import Breaker
 from cacheclient.agent.ledger import Ledger
 from cacheclient.agent.spool import Body, Read, Spool, SpoolError, discard
 from cacheclient.agent.threads import spawn
+from cacheclient.context.options import Options
 from cacheclient.errors import ServerError
-from cacheclient.options import Options
-from cacheclient.session import TIMEOUT, Session
+from cacheclient.server.session import TIMEOUT, Session
 from cacheserver.protocol.batch import COMPILE_MS_HEADER, UNASKED_HEADER
 from cacheserver.units import format_size
 

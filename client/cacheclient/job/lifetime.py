@@ -8,14 +8,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cacheclient import build, handle
-from cacheclient.ci import read_facts
-from cacheclient.credentials import Credentials
+from cacheclient import build
+from cacheclient.context.ci import read_facts
+from cacheclient.context.options import Options
+from cacheclient.context.origin import Origin, find_origin
 from cacheclient.errors import AgentError
-from cacheclient.folders import JOB_VARIABLE, erase, read_record, records, stop_daemons, write_record
-from cacheclient.options import Options
-from cacheclient.origin import Origin, find_origin
-from cacheclient.summary import Summary, summarise
+from cacheclient.job import agent_process
+from cacheclient.job.folders import JOB_VARIABLE, erase, read_record, records, stop_daemons, write_record
+from cacheclient.job.summary import Summary, summarise
+from cacheclient.server.credentials import Credentials
 
 _CONTROL_TIMEOUT = 4.0  # Beyond the drain.
 _EXIT_TIMEOUT = 0.5
@@ -44,7 +45,7 @@ class Job(NamedTuple):
 
     def command(self, name: str, body: object = None, timeout: float = _CONTROL_TIMEOUT) -> Any:
         assert self.folder
-        return handle.command(self.folder, self.port, self.secret, name, body, timeout)
+        return agent_process.command(self.folder, self.port, self.secret, name, body, timeout)
 
 
 def load_job(folder: Path) -> Job | None:
@@ -67,7 +68,7 @@ def step_key(environ: Mapping[str, str]) -> str:
 
 
 def start_job(
-    launch: handle.Launch | AgentError,
+    launch: agent_process.Launch | AgentError,
     options: Options,
     credentials: Credentials,
     environ: Mapping[str, str],
@@ -83,7 +84,7 @@ def start_job(
             raise AgentError("no server is set, so nothing is cached: give --server or CACHECLIENT_SERVER")
         job, variables = _connect(launch, job, credentials, environ, command)
     except Exception as error:  # Even a defect of the wrapper must cost only the cache.
-        if isinstance(launch, handle.Launch):
+        if isinstance(launch, agent_process.Launch):
             launch.kill()
         job, variables = job._replace(faults=[_described(error)]), build.passthrough(environ)
     with suppress(OSError):
@@ -92,7 +93,7 @@ def start_job(
 
 
 def _connect(
-    launch: handle.Launch,
+    launch: agent_process.Launch,
     job: Job,
     credentials: Credentials,
     environ: Mapping[str, str],

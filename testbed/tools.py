@@ -4,12 +4,11 @@ import os
 import shutil
 import subprocess
 import sys
+import unittest
 from functools import cache
 from pathlib import Path
 
-import pytest
-
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[1]
 TOOLS = ROOT / ".tools"
 SCRIPTS = Path(sys.executable).parent
 GOOGLETEST = Path("/usr/src/googletest")
@@ -30,8 +29,8 @@ _FOLDERS = [
 
 def missing(what, how):
     if os.environ.get("CI"):
-        pytest.fail(f"{what} is missing: {how}", pytrace=False)
-    pytest.skip(f"{what} is missing: {how}")
+        raise RuntimeError(f"{what} is missing: {how}")
+    raise unittest.SkipTest(f"{what} is missing: {how}")  # pytest skips the test, and a benchmark stops.
 
 
 @cache

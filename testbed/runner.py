@@ -11,8 +11,8 @@ from pathlib import Path
 
 import psutil
 
-from cacheclient.handle import command
-from tests.support.tools import SCRIPTS, tool
+from cacheclient.job.agent_process import command
+from testbed.tools import SCRIPTS, tool
 
 COMPILE = 'for file; do "$CMAKE_C_COMPILER_LAUNCHER" gcc -c "$file" || exit; done'
 

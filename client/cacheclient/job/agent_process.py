@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from cacheclient.errors import AgentError
-from cacheclient.folders import new_folder
+from cacheclient.job.folders import new_folder
 
 _LOG = "agent.log"
 _START_TIMEOUT = 20

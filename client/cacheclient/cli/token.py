@@ -2,11 +2,11 @@
 
 import os
 
-from cacheclient.credentials import Credentials
+from cacheclient.context.options import Options
+from cacheclient.context.origin import find_origin
 from cacheclient.errors import UsageError
-from cacheclient.options import Options
-from cacheclient.origin import find_origin
-from cacheclient.session import Session
+from cacheclient.server.credentials import Credentials
+from cacheclient.server.session import Session
 from cacheserver.units import parse_duration
 
 

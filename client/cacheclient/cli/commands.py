@@ -4,16 +4,17 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 
-from cacheclient import build, exports
-from cacheclient.child import run_command
-from cacheclient.credentials import SECRET_VARIABLES, Credentials
+from cacheclient import build
+from cacheclient.context.options import SETTINGS, Options, variable
+from cacheclient.context.origin import find_origin
 from cacheclient.errors import AgentError, UsageError
-from cacheclient.folders import JOB_VARIABLE
-from cacheclient.handle import Launch
-from cacheclient.job import Job, find_started, load_job, start_job, stop_job
-from cacheclient.options import SETTINGS, Options, variable
-from cacheclient.origin import find_origin
-from cacheclient.summary import publish, say
+from cacheclient.job import exports
+from cacheclient.job.agent_process import Launch
+from cacheclient.job.child import run_command
+from cacheclient.job.folders import JOB_VARIABLE
+from cacheclient.job.lifetime import Job, find_started, load_job, start_job, stop_job
+from cacheclient.job.summary import publish, say
+from cacheclient.server.credentials import SECRET_VARIABLES, Credentials
 
 _INTERRUPTED_DRAIN = 2.0  # CI systems kill a cancelled job a few seconds after they have signalled it.
 _JOB_PROCESSES = ("runner.worker", "agent.worker", "buildkite-agent")  # Each is one job's process.

@@ -4,11 +4,11 @@ import argparse
 import os
 from collections.abc import Sequence
 
-from cacheclient import exports
-from cacheclient.credentials import take_credentials
+from cacheclient.context.options import add_flags, resolve
 from cacheclient.errors import AgentError, ServerError, UsageError
-from cacheclient.handle import Launch
-from cacheclient.options import add_flags, resolve
+from cacheclient.job import exports
+from cacheclient.job.agent_process import Launch
+from cacheclient.server.credentials import take_credentials
 from cacheserver import __version__
 
 
@@ -52,7 +52,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         return _dispatch(make_parser().parse_args(arguments))
     except (UsageError, ServerError, AgentError, OSError) as error:
-        from cacheclient.summary import say
+        from cacheclient.job.summary import say
 
         say(f"error: {error}")
         return 2 if isinstance(error, UsageError) else 1
@@ -71,11 +71,11 @@ def _dispatch(flags: argparse.Namespace) -> int:
             raise UsageError("give the build's command: cacheclient run -- cmake --build build")
 
     if flags.name == "token":
-        from cacheclient.tokens import print_token
+        from cacheclient.cli.token import print_token
 
         return print_token(options, credentials, flags.ttl)
     if flags.name in ("stop", "env"):
-        from cacheclient import commands
+        from cacheclient.cli import commands
 
         if flags.name == "stop":
             return commands.stop(options, flags.format or exports.ci_format(os.environ))
@@ -87,10 +87,10 @@ def _dispatch(flags: argparse.Namespace) -> int:
     except AgentError as error:
         launch = error
     if flags.name == "doctor":
-        from cacheclient.doctor import examine
+        from cacheclient.cli.doctor import examine
 
         return examine(launch, options, credentials)
-    from cacheclient import commands
+    from cacheclient.cli import commands
 
     if flags.name == "run":
         return commands.run(launch, options, credentials, flags.command)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support.tools import SCRIPTS, tool
+from testbed.tools import SCRIPTS, tool
 
 ACCESS_KEY, SECRET_KEY = "test-access-key", "test-secret-key"
 

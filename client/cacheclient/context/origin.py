@@ -5,8 +5,8 @@ import subprocess
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from cacheclient.ci import project_name, read_facts
-from cacheclient.options import Options
+from cacheclient.context.ci import project_name, read_facts
+from cacheclient.context.options import Options
 from cacheserver.protocol.scopes import BRANCH_PREFIX, SpellingError, normalise_branch, normalise_ref
 
 # A job that cannot tell what it builds may be a pull request's, so it never writes a branch.

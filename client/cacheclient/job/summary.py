@@ -7,12 +7,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from cacheclient.origin import default_branch_note
+from cacheclient.context.origin import default_branch_note
 from cacheserver.units import format_duration, format_size
 
 if TYPE_CHECKING:
     from cacheclient.build import Tally
-    from cacheclient.job import Job
+    from cacheclient.job.lifetime import Job
 
 _TRANSFERS = (
     "round_trips",

@@ -7,15 +7,15 @@ from collections.abc import Iterator
 from urllib.parse import urlsplit
 
 from cacheclient import build
-from cacheclient.commands import with_variables
-from cacheclient.credentials import Credentials
+from cacheclient.cli.commands import with_variables
+from cacheclient.context.options import Options
+from cacheclient.context.origin import default_branch_note
 from cacheclient.errors import AgentError, ServerError
-from cacheclient.handle import Launch
-from cacheclient.job import Job, start_job, stop_job
-from cacheclient.options import Options
-from cacheclient.origin import default_branch_note
-from cacheclient.session import Session
-from cacheclient.summary import plain
+from cacheclient.job.agent_process import Launch
+from cacheclient.job.lifetime import Job, start_job, stop_job
+from cacheclient.job.summary import plain
+from cacheclient.server.credentials import Credentials
+from cacheclient.server.session import Session
 from cacheserver.protocol.hosts import is_loopback
 
 Finding = tuple[str, str, str]  # Verdict, subject, text.

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cacheclient import build
-from tests.support.tools import SCRIPTS, tool
+from testbed.tools import SCRIPTS, tool
 
 CCACHE, OLD_CCACHE = ("ccache", "4.14"), ("ccache", "4.7.5")
 SCCACHE, OLD_SCCACHE = ("sccache", "0.16"), ("sccache", "0.11")

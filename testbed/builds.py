@@ -8,9 +8,9 @@ import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
-from tests.support.processes import free_port, loopback_aws_environment
+from testbed.processes import free_port, loopback_aws_environment
 
-CUDA_PROJECT = Path(__file__).resolve().parents[2] / "benchmarks/demo_project"
+CUDA_PROJECT = Path(__file__).resolve().parent / "demo_project"
 
 
 class Counts(NamedTuple):

@@ -8,11 +8,11 @@ from http.client import HTTPResponse
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlsplit
 
-from cacheclient.credentials import Credentials
+from cacheclient.context.options import Options
+from cacheclient.context.origin import Origin
 from cacheclient.errors import ServerError
-from cacheclient.link import Content, Link, bearer
-from cacheclient.options import Options
-from cacheclient.origin import Origin
+from cacheclient.server.connections import Content, Link, bearer
+from cacheclient.server.credentials import Credentials
 from cacheserver.protocol.scopes import Address, Scope
 
 TIMEOUT = 5.0

@@ -1,0 +1,1 @@
+"""Where a job runs: its options, the CI system, git, and the scope that follows from them."""

@@ -1,0 +1,1 @@
+"""Talking to a replica: connections, credentials and tokens."""

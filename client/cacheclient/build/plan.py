@@ -51,6 +51,10 @@ class Plan(NamedTuple):
     """Whether CC, CXX, CUDACXX and the like are set, beside CMake's launcher variables."""
     command: tuple[str, ...] = ()
     """What `run` runs. It may name the CUDA toolkit."""
+    exact_paths: bool = False
+    """Whether objects must hold the paths that the plain compiler would write."""
+    trusted_options: tuple[str, ...] = ()
+    """Options outside the table that the user vouches for."""
 
     @property
     def base(self) -> str:

@@ -89,6 +89,18 @@ class Options(NamedTuple):
         str, Setting("NAME", str, "The audience of the OIDC token asked of GitHub. Default: cacheserver.")
     ] = "cacheserver"
     ca_file: Annotated[str | None, _file("PEM certificates to trust beside the system's.")] = None
+    exact_paths: Annotated[
+        bool, _switch("Keep the plain compiler's paths in objects. Another folder misses where they show.")
+    ] = False
+    trust_options: Annotated[
+        str,
+        Setting(
+            "OPTIONS",
+            str,
+            "Unknown compiler options that read and write no file, with spaces between them. "
+            "A final * matches any rest.",
+        ),
+    ] = ""
     keep_pdb: Annotated[bool, _switch("Leave cl's /Zi and /ZI alone. Such compiles are not cached.")] = False
     no_wrap_compilers: Annotated[
         bool, _switch("Set CMake's launcher variables, but not CC, CXX, CUDACXX and the like.")

@@ -134,6 +134,8 @@ def _connect(
         rewrite_debug=not options.keep_pdb,
         wrap_compilers=not options.no_wrap_compilers,
         command=tuple(command),
+        exact_paths=options.exact_paths,
+        trusted_options=tuple(options.trust_options.split()),
     )
     started = build.start(plan, environ)
     job = job._replace(tool=str(tool), cuda=cuda, port=ready["port"], pid=ready["pid"], secret=secret)

@@ -21,7 +21,7 @@ from cacheserver.eviction.study import run, study
 from cacheserver.eviction.tables import HOUR_MS
 from cacheserver.eviction.workload import Workload
 from cacheserver.eviction.yardsticks import YARDSTICKS
-from cacheserver.units import format_size
+from cacheserver.protocol.units import format_size
 
 SHARES = (0.1, 0.2, 0.3, 0.5)  # Of the working set: every distinct blob in the trace.
 OTHERS = [policy for policy in (*reversed(POLICIES), *YARDSTICKS) if policy != "lru"]

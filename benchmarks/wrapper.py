@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
-from cacheserver.units import format_size, parse_size
+from cacheserver.protocol.units import format_size, parse_size
 from testbed.entries import sccache_key as key
 from testbed.gateway import Gateway
 from testbed.processes import Server, free_port

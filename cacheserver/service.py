@@ -20,10 +20,10 @@ from cacheserver.errors import SetupError
 from cacheserver.local.database import set_aside
 from cacheserver.local.directory import DataDirectory
 from cacheserver.metrics import Metrics
+from cacheserver.protocol.units import format_size
 from cacheserver.replica import Replica
 from cacheserver.settings.projects import Project
 from cacheserver.settings.server import Settings
-from cacheserver.units import format_size
 from cacheserver.views import Views
 from cacheserver.web import listener, operation, status, tokens
 from cacheserver.web.access import Access

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 from cacheserver.auth.grants import matches_ref, normalise_glob
 from cacheserver.protocol.hosts import is_loopback
 from cacheserver.protocol.scopes import BRANCH_PREFIX, SpellingError, normalise_ref
-from cacheserver.units import parse_duration
+from cacheserver.protocol.units import parse_duration
 
 MAX_JOB_SECONDS = 7 * 86400
 

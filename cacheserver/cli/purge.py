@@ -5,7 +5,7 @@ import json
 import click
 
 from cacheserver.cli.api import Api, api_options
-from cacheserver.units import format_size
+from cacheserver.protocol.units import format_size
 
 _SHOWN = 20
 

@@ -18,8 +18,8 @@ from cacheserver.auth.keyring import Key, Keyring
 from cacheserver.errors import SetupError, UnauthorisedError
 from cacheserver.protocol.scopes import normalise_project
 from cacheserver.protocol.text import decode_text
+from cacheserver.protocol.units import parse_duration
 from cacheserver.settings import sources
-from cacheserver.units import parse_duration
 
 _MAX_TTL = parse_duration("100y")
 

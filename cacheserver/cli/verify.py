@@ -12,10 +12,10 @@ from cacheserver.cli.progress import bar_options
 from cacheserver.errors import SetupError
 from cacheserver.local.directory import DataDirectory
 from cacheserver.metrics import Metrics
+from cacheserver.protocol.units import format_size
 from cacheserver.remote.objects import StoreError
 from cacheserver.settings.server import Settings
 from cacheserver.settings.values import Bucket
-from cacheserver.units import format_size
 
 
 @click.command("verify")

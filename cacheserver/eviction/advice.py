@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from cacheserver.eviction.evictor import DEFAULT_POLICY, POLICIES
 from cacheserver.eviction.study import DAY, Row, Study
-from cacheserver.units import format_duration, format_size
+from cacheserver.protocol.units import format_duration, format_size
 
 MIN_REQUESTS = 1000
 CLOSE_ENOUGH = 0.02

@@ -12,7 +12,7 @@ from cacheserver.eviction import tables
 from cacheserver.eviction.advice import Advice
 from cacheserver.eviction.evictor import POLICIES
 from cacheserver.eviction.study import Row, Study
-from cacheserver.units import format_duration, format_size
+from cacheserver.protocol.units import format_duration, format_size
 
 _NO_METADATA = dict.fromkeys(("Creator", "Date", "Format", "Type"))
 

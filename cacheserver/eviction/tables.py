@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from cacheserver.eviction.study import Row, Study
-from cacheserver.units import format_duration, format_size
+from cacheserver.protocol.units import format_duration, format_size
 
 HOUR_MS = 3_600_000
 

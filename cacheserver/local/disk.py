@@ -20,9 +20,9 @@ from cacheserver.local.ghosts import Ghosts
 from cacheserver.local.index import Blob, Index
 from cacheserver.local.residents import Residents
 from cacheserver.metrics import Metrics
+from cacheserver.protocol.units import format_size
 from cacheserver.records import Content
 from cacheserver.settings.server import Settings
-from cacheserver.units import format_size
 
 _VICTIMS_PER_STEP = 16
 _MAX_SEARCHES = 100  # A search gives up after some hundreds of pinned blobs, and the next goes on from there.

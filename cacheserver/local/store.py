@@ -13,10 +13,10 @@ from cacheserver.local.index import Found, Index, row_key, to_row
 from cacheserver.local.spool import Spool
 from cacheserver.metrics import Metrics
 from cacheserver.protocol.scopes import Scope
+from cacheserver.protocol.units import format_size
 from cacheserver.records import MICROSECONDS, UNPUBLISHED, Content, Purge, Purges, Record
 from cacheserver.settings.server import Settings
 from cacheserver.traffic import Kind
-from cacheserver.units import format_size
 
 T = TypeVar("T")
 

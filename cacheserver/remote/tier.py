@@ -10,6 +10,7 @@ from cacheserver.chores import Chores
 from cacheserver.limits import WAIT_SECONDS
 from cacheserver.local.store import LocalStore
 from cacheserver.metrics import Metrics
+from cacheserver.protocol.units import format_size
 from cacheserver.records import Purge
 from cacheserver.remote import codec, expiry
 from cacheserver.remote.bucket import Bucket
@@ -20,7 +21,6 @@ from cacheserver.remote.follower import FOLLOW_SECONDS, Follower
 from cacheserver.remote.objects import ObjectStore, StoreError
 from cacheserver.remote.uploader import PACK_SIZE, Uploader
 from cacheserver.settings.server import Settings
-from cacheserver.units import format_size
 
 log = logging.getLogger(__name__)
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, TypeVar
 from cacheserver.entries.envelope import MAX_ENTRY_SIZE
 from cacheserver.eviction.evictor import DEFAULT_POLICY, POLICIES
 from cacheserver.protocol.scopes import normalise_branch
+from cacheserver.protocol.units import parse_switch
 from cacheserver.settings import values
 from cacheserver.settings.projects import Project
-from cacheserver.units import parse_switch
 
 T = TypeVar("T")
 MIB = 1 << 20

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from cacheserver.units import format_size, parse_duration, parse_size
+from cacheserver.protocol.units import format_size, parse_duration, parse_size
 
 
 class Listen(NamedTuple):

@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 from cacheserver.protocol.scopes import BRANCH_PREFIX
+from cacheserver.protocol.units import format_duration, format_size
 from cacheserver.status.jobs import printable
 from cacheserver.status.report import Report
 from cacheserver.status.series import PERIODS
-from cacheserver.units import format_duration, format_size
 
 
 class Gauge(NamedTuple):

@@ -11,7 +11,7 @@ from aiohttp import web
 
 from cacheserver import limits
 from cacheserver.errors import BadRequestError, TooLargeError, TooSlowError
-from cacheserver.units import format_size
+from cacheserver.protocol.units import format_size
 
 # zstd expands 4 bytes to at most 128 KiB, so one slice gives at most 8 MiB.
 _ZSTD_SLICE = 256

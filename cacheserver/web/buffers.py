@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 
 from cacheserver.errors import UnavailableError
-from cacheserver.units import format_size
+from cacheserver.protocol.units import format_size
 
 
 class Buffers:

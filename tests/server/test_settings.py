@@ -3,8 +3,8 @@ import subprocess
 import pytest
 
 from cacheserver.errors import SetupError
+from cacheserver.protocol.units import parse_duration, parse_size
 from cacheserver.settings import sources
-from cacheserver.units import parse_duration, parse_size
 from testbed.tools import SCRIPTS
 
 TOML = """

@@ -13,7 +13,7 @@ from cacheclient.context.options import Options
 from cacheclient.errors import ServerError
 from cacheclient.server.session import TIMEOUT, Session
 from cacheserver.protocol.batch import COMPILE_MS_HEADER, UNASKED_HEADER
-from cacheserver.units import format_size
+from cacheserver.protocol.units import format_size
 
 _WORKERS = 8
 _BLOCK = 4096

@@ -7,7 +7,7 @@ from cacheclient.context.origin import find_origin
 from cacheclient.errors import UsageError
 from cacheclient.server.credentials import Credentials
 from cacheclient.server.session import Session
-from cacheserver.units import parse_duration
+from cacheserver.protocol.units import parse_duration
 
 
 def print_token(options: Options, credentials: Credentials, ttl: str) -> int:

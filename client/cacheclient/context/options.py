@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from cacheclient.errors import UsageError
 from cacheserver.protocol.scopes import normalise_branch, normalise_cuda, normalise_project, normalise_ref
-from cacheserver.units import parse_duration, parse_size, parse_switch
+from cacheserver.protocol.units import parse_duration, parse_size, parse_switch
 
 
 class Setting(NamedTuple):

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cacheclient.context.origin import default_branch_note
-from cacheserver.units import format_duration, format_size
+from cacheserver.protocol.units import format_duration, format_size
 
 if TYPE_CHECKING:
     from cacheclient.build import Tally

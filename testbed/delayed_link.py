@@ -1,19 +1,33 @@
 """A loopback link in front of a server, which can be slow, down, silent or unreliable."""
 
 import asyncio
+import base64
 import random
 import re
 import threading
 from collections import Counter
+from urllib.parse import parse_qs, urlsplit
 
 import uvloop
 
 _REQUEST = re.compile(rb"(GET|HEAD|PUT|POST|DELETE|PROPFIND|MKCOL) (/\S*) HTTP/1")
-_SLOW_DOWN = b"<Error><Code>SlowDown</Code><Message>Slow down.</Message></Error>"
-_THROTTLED = b"HTTP/1.1 503 Slow Down\r\nConnection: close\r\nContent-Length: %d\r\n\r\n%s" % (
-    len(_SLOW_DOWN),
-    _SLOW_DOWN,
-)
+_PACED_PIECE = 16 << 10
+
+
+def _reply(status, body):
+    return f"HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
+
+
+def s3_error(status, code, message):
+    return _reply(f"{status} Error", f"<Error><Code>{code}</Code><Message>{message}</Message></Error>")
+
+
+def _empty_page(target):
+    """A listing page that has no objects, and says that more follow. MinIO's token is a key in base64."""
+    query = parse_qs(urlsplit(target).query)
+    token = base64.b64encode(query.get("start-after", query["prefix"])[0].encode()).decode()
+    fields = f"<IsTruncated>true</IsTruncated><NextContinuationToken>{token}</NextContinuationToken>"
+    return _reply("200 OK", f"<ListBucketResult>{fields}</ListBucketResult>")
 
 
 class Link:
@@ -21,11 +35,17 @@ class Link:
 
     `mode`: "up", "down" (connections are dropped) or "silent" (requests vanish).
     `failing`: the share of requests that are throttled, dropped, or carried out with the reply lost.
+    `rate`: the bytes a second that each connection carries each way, or None for no limit.
+    `broken`: maps a pattern for "METHOD /target" to the reply that such requests always get, such as an
+    `s3_error`, or to None if they are never answered.
+    `empty_pages`: whether every S3 listing starts with an empty page.
     """
 
-    def __init__(self, port, round_trip=0.0, failing=0.0, seed=0):
+    def __init__(self, port, round_trip=0.0, failing=0.0, seed=0, rate=None):
         self.target, self.round_trip, self.failing = port, round_trip, failing
-        self.mode = "up"
+        self.mode, self.rate = "up", rate
+        self.broken = {}
+        self.empty_pages = False
         self.requests = Counter()
         self.random = random.Random(seed)
         self.ends = set()
@@ -95,9 +115,22 @@ class _End(asyncio.Protocol):
             if data is None or self.other.transport.is_closing():
                 self.other.transport.close()
                 return
-            self.other.transport.write(data)
+            if rate := self.link.rate:
+                await self.write_slowly(data, rate)
+            else:
+                self.other.transport.write(data)
             if self.queue.empty() and not self.transport.is_closing():
                 self.transport.resume_reading()
+
+    async def write_slowly(self, data, rate):
+        due = self.link.loop.time()
+        for start in range(0, len(data), _PACED_PIECE):
+            piece = data[start : start + _PACED_PIECE]
+            due += len(piece) / rate
+            await asyncio.sleep(due - self.link.loop.time())
+            if self.other.transport.is_closing():
+                return
+            self.other.transport.write(piece)
 
 
 class _Server(_End):
@@ -111,6 +144,8 @@ class _Server(_End):
 
 
 class _Client(_End):
+    ignored = False
+
     def connection_made(self, transport):
         super().connection_made(transport)
         self.other = _Server(self.link)
@@ -127,16 +162,34 @@ class _Client(_End):
             await asyncio.gather(self.forward(), self.other.forward())
 
     def data_received(self, data):
-        link, fault = self.link, None
+        link = self.link
         if request := _REQUEST.match(data):
-            link.requests["LIST" if b"list-type=" in request[2] else request[1].decode()] += 1
-            if link.random.random() < link.failing:
-                fault = link.random.choice(("throttle", "drop", "lose reply"))
-        if fault == "throttle":
-            self.transport.write(_THROTTLED)
-            self.transport.close()
-        elif fault == "drop" or link.mode == "down":
+            self.start_request(request[1].decode(), request[2].decode())
+        if link.mode == "down":
             self.transport.abort()
-        elif link.mode == "up":
-            self.other.losing |= fault == "lose reply"
+        if link.mode == "up" and not self.ignored and not self.transport.is_closing():
             super().data_received(data)
+
+    def start_request(self, method, target):
+        link, is_listing = self.link, "list-type=" in target
+        link.requests["LIST" if is_listing else method] += 1
+        for pattern, reply in list(link.broken.items()):
+            if re.search(pattern, f"{method} {target}"):
+                self.answer(reply)
+                return
+        if link.empty_pages and is_listing and "continuation-token=" not in target:
+            self.answer(_empty_page(target))
+        elif link.random.random() < link.failing:
+            match link.random.choice(("throttle", "drop", "lose reply")):
+                case "throttle":
+                    self.answer(s3_error(503, "SlowDown", "Slow down."))
+                case "drop":
+                    self.transport.abort()
+                case "lose reply":
+                    self.other.losing = True
+
+    def answer(self, reply):
+        self.ignored = True
+        if reply:
+            self.transport.write(reply)
+            self.transport.close()

@@ -8,6 +8,10 @@
 in the order of the keys, and every key gets at least one: its first entry in the chain, or MISSING,
 or SKIPPED. A ccache manifest gets a frame for each scope that has one, since ccache merges them itself.
 An entry counts only when all `size` bytes have come: the server cuts the reply short on a damaged one.
+
+A client that asks with `?pending=1` also gets PENDING frames: one at once when a key's entry has to come
+from the bucket, and one a second after that. Each has the entry's compile time and size and no body, so
+the client can judge whether waiting pays. The key's own frames follow.
 """
 
 import struct
@@ -23,6 +27,7 @@ MAX_REQUEST_BYTES = 140 * MAX_KEYS
 
 MISSING = 255  # No scope of the chain has the key.
 SKIPPED = 254  # Prefetch only: the entry is large, or could not be read in time. Ask again when it is needed.
+PENDING = 253  # The entry exists, and the server is fetching it. Any lower position has a body.
 
 COMPILE_MS_HEADER = "Cacheserver-Compile-Ms"  # How long the entry took to make.
 UNASKED_HEADER = "Cacheserver-Unasked"  # "1": the job does not read the cache, so this store is no miss.

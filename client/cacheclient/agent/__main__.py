@@ -13,9 +13,9 @@ import threading
 import time
 from pathlib import Path
 
+from cacheclient.agent import folders
 from cacheclient.agent.service import Agent
 from cacheclient.agent.threads import spawn
-from cacheclient.job import folders
 
 _ABANDONED_DRAIN = 5.0
 _SWEEP_AFTER = 5.0

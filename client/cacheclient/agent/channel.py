@@ -11,10 +11,10 @@ from contextlib import suppress
 from typing import TypeVar
 
 from cacheclient.agent import lists
-from cacheclient.agent.cold import ColdChain
+from cacheclient.agent.empty_chain import ColdChain
 from cacheclient.agent.ledger import Ledger
-from cacheclient.agent.lookups import Lookups
 from cacheclient.agent.prefetch import Prefetcher
+from cacheclient.agent.server_reads import Lookups
 from cacheclient.agent.spool import Body, Read, Spool
 from cacheclient.agent.threads import spawn
 from cacheclient.agent.uploads import Uploads

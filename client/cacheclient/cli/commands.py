@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from cacheclient import build
+from cacheclient.agent.folders import JOB_VARIABLE
 from cacheclient.context.options import SETTINGS, Options, variable
 from cacheclient.context.origin import find_origin
 from cacheclient.errors import AgentError, UsageError
 from cacheclient.job import exports
 from cacheclient.job.agent_process import Launch
 from cacheclient.job.child import run_command
-from cacheclient.job.folders import JOB_VARIABLE
 from cacheclient.job.lifetime import Job, find_started, load_job, start_job, stop_job
 from cacheclient.job.summary import publish, say
 from cacheclient.server.credentials import SECRET_VARIABLES, Credentials

@@ -10,8 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from cacheclient.agent.folders import new_folder
 from cacheclient.errors import AgentError
-from cacheclient.job.folders import new_folder
 
 _LOG = "agent.log"
 _START_TIMEOUT = 20

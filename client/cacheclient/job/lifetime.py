@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from cacheclient import build
+from cacheclient.agent.folders import JOB_VARIABLE, erase, read_record, records, stop_daemons, write_record
 from cacheclient.context.ci import read_facts
 from cacheclient.context.options import Options
 from cacheclient.context.origin import Origin, find_origin
 from cacheclient.errors import AgentError
 from cacheclient.job import agent_process
-from cacheclient.job.folders import JOB_VARIABLE, erase, read_record, records, stop_daemons, write_record
 from cacheclient.job.summary import Summary, summarise
 from cacheclient.server.credentials import Credentials
 

@@ -11,7 +11,8 @@ from pathlib import Path
 
 import psutil
 
-from cacheclient.job.agent_process import command
+from cacheclient.job import control
+from cacheclient.job.record import load_job
 from testbed.tools import SCRIPTS, tool
 
 COMPILE = 'for file; do "$CMAKE_C_COMPILER_LAUNCHER" gcc -c "$file" || exit; done'
@@ -119,8 +120,7 @@ class StartedJob:
 
     def prefetched(self):
         """How many entries have arrived so far."""
-        state = command(self.folder, self.record["port"], self.record["secret"], "check", None, 60)
-        return state["counts"].get("prefetched", 0)
+        return control.check(load_job(self.folder)).transfers.prefetched
 
     def compile(self, sources):
         environment = {

@@ -98,7 +98,7 @@ def helper_protocol(data):
 )  # fmt: skip
 def batch_replies(data):
     session = SimpleNamespace(
-        request=lambda *_, **__: io.BytesIO(data), link=SimpleNamespace(stranger=OSError)
+        request=lambda *_, **__: io.BytesIO(data), pool=SimpleNamespace(bad_reply=OSError)
     )
     try:
         answers = list(batches.read_batch(session, parse_prefix("t/cpu/main"), KEYS[:2], receive))

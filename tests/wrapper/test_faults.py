@@ -160,7 +160,7 @@ def test_an_sccache_daemon_that_dies(runner, gateway, beside):
 def test_a_server_that_fails_again_and_again_costs_a_long_build_under_four_seconds():
     breaker, now = Breaker(), 0.0
     while now < 6000:
-        wait = breaker.patience
+        wait = breaker.wait_limit
         opened = [breaker.failed(now, now + wait, timed_out=True) for _compile in range(4)]
         assert opened == [True, False, False, False]
         now += wait + breaker.rest
@@ -171,6 +171,6 @@ def test_a_server_that_fails_again_and_again_costs_a_long_build_under_four_secon
 def test_hits_pay_for_patience():
     breaker = Breaker()
     breaker.failed(0, 3, timed_out=True)
-    assert breaker.patience == 0.25
+    assert breaker.wait_limit == 0.25
     breaker.saved(60)
-    assert breaker.patience == BUDGET / 2
+    assert breaker.wait_limit == BUDGET / 2

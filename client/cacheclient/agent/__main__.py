@@ -14,6 +14,7 @@ import time
 from pathlib import Path
 
 from cacheclient.agent import folders
+from cacheclient.agent.messages import Finish, Ready, Setup, from_json, to_json
 from cacheclient.agent.service import Agent
 from cacheclient.agent.threads import spawn
 
@@ -26,21 +27,21 @@ def main(folder: Path) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: spawn(abandoned.set))
     if line := sys.stdin.buffer.readline():
-        agent = Agent(json.loads(line), lambda: _leave(folder))
-        print(json.dumps({"port": agent.port, "pid": os.getpid(), "remotes": agent.remotes}), flush=True)
+        agent = Agent(folder, from_json(Setup, json.loads(line)), lambda: _leave(folder))
+        print(json.dumps(to_json(Ready(agent.port, os.getpid(), agent.addresses))), flush=True)
         spawn(_watch, agent, folder, abandoned)
         spawn(_sweep)
         abandoned.wait()
-        agent.finish({"timeout": _ABANDONED_DRAIN})
+        agent.finish(Finish(_ABANDONED_DRAIN))
     folders.stop_daemons(folder)
     _leave(folder)
 
 
 def _watch(agent: Agent, folder: Path, abandoned: threading.Event) -> None:
     if line := sys.stdin.buffer.readline():
-        agent.parts.last_call = time.monotonic()
-        owner, idle_timeout = int(line), agent.parts.options.idle_timeout
-        while time.monotonic() < agent.parts.last_call + idle_timeout:
+        agent.shared.last_call = time.monotonic()
+        owner, idle_timeout = int(line), agent.shared.options.idle_timeout
+        while time.monotonic() < agent.shared.last_call + idle_timeout:
             time.sleep(min(idle_timeout, 1))
             if not folder.exists() or (owner and not _is_running(owner)):
                 break

@@ -28,14 +28,14 @@ def read_batch(
     path = f"/api/v1/batch/{address.prefix()}{'?prefetch=1' if prefetch else ''}"
     with session.request("POST", path, batch.encode_keys(keys), timeout=timeout) as response:
         if response.read(len(batch.MAGIC)) != batch.MAGIC:
-            raise session.link.stranger()
+            raise session.pool.bad_reply()
         index, answer = -1, None
         while first := response.read(1):
             frame = batch.decode_frame(first + read_exactly(response.read, batch.FRAME.size - 1))
             if answer is None or frame.key_index != index:
                 index += 1
                 if frame.key_index != index or index >= len(keys):
-                    raise session.link.stranger()
+                    raise session.pool.bad_reply()
                 if answer:
                     yield answer
                 answer = Answer(keys[index], [], frame.position)
@@ -43,5 +43,5 @@ def read_batch(
                 answer.bodies.append(receive(response.read, frame.size))
                 answer.bodies[-1].compile_ms = frame.compile_ms
         if answer is None or index != len(keys) - 1:
-            raise session.link.stranger()
+            raise session.pool.bad_reply()
     yield answer

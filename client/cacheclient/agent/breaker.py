@@ -1,14 +1,14 @@
 """Decides how long a compile may wait for the server, and when it does not wait at all. No I/O.
 
 A job has BUDGET seconds to lose. A lookup waits for half of what is left, so outages cost 1.5 s, 0.75 s
-and so on; time that hits save refills the budget. Once it is spent a lookup still gets MIN_PATIENCE,
+and so on; time that hits save refills the budget. Once it is spent a lookup still gets MIN_WAIT,
 but each further outage keeps the breaker open six times as long, so that those become rare.
 """
 
 import threading
 
 BUDGET = 3.0
-MIN_PATIENCE = 0.25
+MIN_WAIT = 0.25
 _FREE_WAIT = 0.5  # An answer that comes within this is what a remote cache costs, not a loss.
 _FAILURES_TO_OPEN = 3
 _FIRST_PENALTY = 5.0
@@ -27,8 +27,8 @@ class Breaker:
         self._lock = threading.Lock()
 
     @property
-    def patience(self) -> float:
-        return max(self.left / 2, MIN_PATIENCE)
+    def wait_limit(self) -> float:
+        return max(self.left / 2, MIN_WAIT)
 
     def answered(self, start: float, end: float) -> None:
         with self._lock:
@@ -46,7 +46,7 @@ class Breaker:
         with self._lock:
             self._charge(start, end)
             self._failures += 1
-            overdrawn = self.patience == MIN_PATIENCE and end - start > MIN_PATIENCE / 2
+            overdrawn = self.wait_limit == MIN_WAIT and end - start > MIN_WAIT / 2
             if self.is_open or not (timed_out or overdrawn or self._failures >= _FAILURES_TO_OPEN):
                 return False
             self.is_open = True

@@ -18,7 +18,7 @@ _MISSES_FIRST = 16
 _CHECK_EVERY = 0.25
 
 
-class ColdChain:
+class EmptyChain:
     def __init__(self, session: Session, spool: Spool, cuda: str, is_own: Callable[[str], bool]) -> None:
         self._session, self._spool, self._cuda, self._is_own = session, spool, cuda, is_own
         self._misses = 0
@@ -31,13 +31,13 @@ class ColdChain:
         self._misses += not found
         if found and not self._is_own(key):
             self._possible = False
-        terms = self._session.terms.get(self._cuda)
+        scope = self._session.scopes.get(self._cuda)
         if (
             self._possible
             and not self._checking
             and self._misses >= _MISSES_FIRST
-            and terms
-            and all(terms.empty)
+            and scope
+            and all(scope.empty)
         ):
             self._checking = True
             spawn(self._check)

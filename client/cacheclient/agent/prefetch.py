@@ -119,7 +119,7 @@ class Prefetcher:
         self._streams = []
         if self._add_catalogue(address) == 0:
             # A rebased pull request needs its base's lists as well as its own.
-            for ref in self._session.fetch_terms(self._cuda).chain[1:2]:
+            for ref in self._session.scope_info(self._cuda).chain[1:2]:
                 self._advance(wait=False)
                 self._add_catalogue(Address(address.scope._replace(ref=ref)))
 

@@ -1,7 +1,7 @@
 """Lookups that go to the server while a compile waits.
 
 The request runs in a thread of its own, so that no stage of it (a name lookup, an OIDC exchange, a reply
-that trickles) can hold the compile beyond the breaker's patience.
+that trickles) can hold the compile beyond the breaker's wait_limit.
 """
 
 import threading
@@ -25,7 +25,7 @@ class _Lookup:
         self.outcome: list[Body] | ServerError | None = None
 
 
-class Lookups:
+class ServerReads:
     def __init__(self, session: Session, spool: Spool, ledger: Ledger) -> None:
         self.breaker = Breaker()
         self._session, self._spool, self._ledger = session, spool, ledger
@@ -48,8 +48,8 @@ class Lookups:
         return None
 
     def _wait(self, lookup: _Lookup) -> list[Body] | None:
-        patience = self.breaker.patience
-        while (left := lookup.progressed + patience - time.monotonic()) > 0 and not lookup.done.wait(left):
+        wait_limit = self.breaker.wait_limit
+        while (left := lookup.progressed + wait_limit - time.monotonic()) > 0 and not lookup.done.wait(left):
             pass
         outcome, now = lookup.outcome, time.monotonic()
         if isinstance(outcome, list):
@@ -58,7 +58,9 @@ class Lookups:
         if outcome:
             self._ledger.fault(outcome.cause, outcome)
         elif not lookup.done.is_set():
-            self._ledger.fault("timeout", f"{self._session.link.name} did not answer within {patience:.1f} s")
+            self._ledger.fault(
+                "timeout", f"{self._session.pool.name} did not answer within {wait_limit:.1f} s"
+            )
         if self.breaker.failed(lookup.started, now, timed_out=outcome is None):
             for other in self._waiting.copy():
                 other.done.set()
@@ -89,15 +91,15 @@ class Lookups:
         """Repeats the build's latest lookup, with nobody waiting, until the server answers it in time."""
         time.sleep(self.breaker.rest)
         while True:
-            (cuda, key), patience, started = self._latest, self.breaker.patience, time.monotonic()
+            (cuda, key), wait_limit, started = self._latest, self.breaker.wait_limit, time.monotonic()
             try:
                 address = self._session.address(cuda)
                 list(
                     read_batch(
-                        self._session, address, [key], self._spool.receive, prefetch=True, timeout=patience
+                        self._session, address, [key], self._spool.receive, prefetch=True, timeout=wait_limit
                     )
                 )
-                if time.monotonic() - started < patience:
+                if time.monotonic() - started < wait_limit:
                     self.breaker.close(time.monotonic())
                     return
             except (ServerError, SpoolError):

@@ -45,8 +45,8 @@ class Uploads:
 
     def may_write(self, cuda: str) -> bool:
         """True until the server has said otherwise."""
-        terms = self._session.terms.get(cuda)
-        return not self._options.read_only and (terms is None or terms.can_write)
+        scope = self._session.scopes.get(cuda)
+        return not self._options.read_only and (scope is None or scope.can_write)
 
     def pending(self, name: Name) -> list[Body] | None:
         """What the job has written under this name and the server may not have yet."""
@@ -80,16 +80,16 @@ class Uploads:
         if self.may_write(name[0]) and self._reserve(0):
             self._enqueue(name, None)
 
-    def drain(self, timeout: float, patience: float, at_least: float) -> None:
-        """Waits for an empty queue, but no longer than `timeout`, or `patience` past the last progress."""
+    def drain(self, timeout: float, wait_limit: float, at_least: float) -> None:
+        """Waits for an empty queue, but no longer than `timeout`, or `wait_limit` past the last progress."""
         started = time.monotonic()
         with self._changed:
             while left := len(self._waiting) + len(self._flying):
-                stalled_at = max(self._progressed + patience, started + at_least)
+                stalled_at = max(self._progressed + wait_limit, started + at_least)
                 wait = min(started + timeout, stalled_at) - time.monotonic()
                 if wait <= 0:
                     reason = "stopped taking them" if stalled_at < started + timeout else "needed more time"
-                    text = f"uploads were given up: {self._session.link.name} {reason} (--drain-timeout)"
+                    text = f"uploads were given up: {self._session.pool.name} {reason} (--drain-timeout)"
                     self._ledger.fault("drain", text)
                     self._ledger.add(dropped=left)
                     return
@@ -164,15 +164,15 @@ class Uploads:
 
     def _send(self, name: Name, body: Body | None) -> None:
         cuda, key = name
-        terms = self._session.fetch_terms(cuda)
+        scope = self._session.scope_info(cuda)
         path = f"/cache/{self._session.address(cuda).prefix()}/{key}"
-        if not terms.can_write:
+        if not scope.can_write:
             self._give_up(name, body)
         elif body is None:
             with self._session.request("DELETE", path):
                 pass
-        elif body.size > terms.max_entry_size:
-            sizes = f"{format_size(body.size)} is over the server's {format_size(terms.max_entry_size)}"
+        elif body.size > scope.max_entry_size:
+            sizes = f"{format_size(body.size)} is over the server's {format_size(scope.max_entry_size)}"
             raise ServerError(f"an entry of {sizes}", "too_large", 413)
         else:
             headers = {"Content-Length": str(body.size)}

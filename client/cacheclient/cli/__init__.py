@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from cacheclient.context.options import add_flags, resolve
 from cacheclient.errors import AgentError, ServerError, UsageError
 from cacheclient.job import exports
-from cacheclient.job.agent_process import Launch
+from cacheclient.job.agent_process import AgentProcess
 from cacheclient.server.credentials import take_credentials
 from cacheserver import __version__
 
@@ -66,7 +66,8 @@ def _dispatch(flags: argparse.Namespace) -> int:
     if options.read_only and options.write_only:
         raise UsageError("--read-only and --write-only together leave nothing to do: give one")
     if flags.name == "run":
-        flags.command = flags.command[flags.command[:1] == ["--"] :]
+        if flags.command[:1] == ["--"]:
+            del flags.command[0]
         if not flags.command:
             raise UsageError("give the build's command: cacheclient run -- cmake --build build")
 
@@ -81,17 +82,17 @@ def _dispatch(flags: argparse.Namespace) -> int:
             return commands.stop(options, flags.format or exports.ci_format(os.environ))
         return commands.env(options, flags.format or "env-file")
 
-    launch: Launch | AgentError
+    agent: AgentProcess | AgentError
     try:
-        launch = Launch()
+        agent = AgentProcess()
     except AgentError as error:
-        launch = error
+        agent = error
     if flags.name == "doctor":
         from cacheclient.cli.doctor import examine
 
-        return examine(launch, options, credentials)
+        return examine(agent, options, credentials)
     from cacheclient.cli import commands
 
     if flags.name == "run":
-        return commands.run(launch, options, credentials, flags.command)
-    return commands.start(launch, options, credentials, flags.format or exports.default_format(os.environ))
+        return commands.run(agent, options, credentials, flags.command)
+    return commands.start(agent, options, credentials, flags.format or exports.default_format(os.environ))

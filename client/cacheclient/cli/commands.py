@@ -9,10 +9,11 @@ from cacheclient.agent.folders import JOB_VARIABLE
 from cacheclient.context.options import SETTINGS, Options, variable
 from cacheclient.context.origin import find_origin
 from cacheclient.errors import AgentError, UsageError
-from cacheclient.job import exports
-from cacheclient.job.agent_process import Launch
+from cacheclient.job import control, exports
+from cacheclient.job.agent_process import AgentProcess
 from cacheclient.job.child import run_command
-from cacheclient.job.lifetime import Job, find_started, load_job, start_job, stop_job
+from cacheclient.job.lifetime import start_job, stop_job
+from cacheclient.job.record import Job, find_started, load_job
 from cacheclient.job.summary import publish, say
 from cacheclient.server.credentials import SECRET_VARIABLES, Credentials
 
@@ -21,21 +22,21 @@ _JOB_PROCESSES = ("runner.worker", "agent.worker", "buildkite-agent")  # Each is
 
 
 def run(
-    launch: Launch | AgentError, options: Options, credentials: Credentials, command: Sequence[str]
+    agent: AgentProcess | AgentError, options: Options, credentials: Credentials, command: Sequence[str]
 ) -> int:
-    job, variables = start_job(launch, options, credentials, os.environ, command)
+    job, variables = start_job(agent, options, credentials, os.environ, command)
     ending = run_command(command, with_variables(variables))
     drain = min(options.drain_timeout, _INTERRUPTED_DRAIN) if ending.interrupted else options.drain_timeout
     failed = _finish(job, options._replace(drain_timeout=drain))
     return ending.status or failed
 
 
-def start(launch: Launch | AgentError, options: Options, credentials: Credentials, format: str) -> int:
-    job, variables = start_job(launch, options, credentials, os.environ)
-    fault = next(iter(job.faults), None)
+def start(agent: AgentProcess | AgentError, options: Options, credentials: Credentials, format: str) -> int:
+    job, variables = start_job(agent, options, credentials, os.environ)
+    fault = job.faults[0] if job.faults else None
     if options.strict and not fault:
         try:
-            fault = job.command("check")["fault"]
+            fault = control.check(job).fault
         except AgentError as error:
             fault = str(error)
     if options.strict and fault:
@@ -49,8 +50,8 @@ def start(launch: Launch | AgentError, options: Options, credentials: Credential
     except (UsageError, OSError):
         stop_job(job, 0)
         raise
-    if isinstance(launch, Launch):
-        launch.detach(_job_process())
+    if isinstance(agent, AgentProcess):
+        agent.detach(_job_process())
     if job.port:
         say(f"started for {job.origin.project}/{job.cuda}/{job.origin.ref} ({job.tool})")
     else:

@@ -11,8 +11,9 @@ from cacheclient.cli.commands import with_variables
 from cacheclient.context.options import Options
 from cacheclient.context.origin import default_branch_note
 from cacheclient.errors import AgentError, ServerError
-from cacheclient.job.agent_process import Launch
-from cacheclient.job.lifetime import Job, start_job, stop_job
+from cacheclient.job.agent_process import AgentProcess
+from cacheclient.job.lifetime import start_job, stop_job
+from cacheclient.job.record import Job
 from cacheclient.job.summary import plain
 from cacheclient.server.credentials import Credentials
 from cacheclient.server.session import Session
@@ -22,10 +23,10 @@ Finding = tuple[str, str, str]  # Verdict, subject, text.
 OK, NOTE, FAIL = "ok", "note", "FAIL"
 
 
-def examine(launch: Launch | AgentError, options: Options, credentials: Credentials) -> int:
+def examine(agent: AgentProcess | AgentError, options: Options, credentials: Credentials) -> int:
     # The test compiles are no build's, so they leave no prefetch list.
     options = options._replace(prefetch_size=0, job_name="cacheclient doctor")
-    job, variables = start_job(launch, options, credentials, os.environ, ["doctor"])
+    job, variables = start_job(agent, options, credentials, os.environ, ["doctor"])
     findings = [(OK, "scope", f"{job.origin.project}/{job.cuda}/{job.origin.ref}, from {job.origin.source}")]
     findings += [(NOTE, "scope", note) for note in job.origin.notes]
     try:
@@ -52,7 +53,7 @@ def _server(job: Job, credentials: Credentials) -> Iterator[Finding]:
         yield FAIL, "token", credentials.problem
     session, started = Session(job.options, job.origin, credentials), time.monotonic()
     try:
-        terms = session.fetch_terms(job.cuda)
+        scope = session.scope_info(job.cuda)
     except ServerError as error:
         if error.status in (401, 403):
             rights = shlex.join(["--project", job.origin.project, "--write", job.origin.ref])
@@ -64,7 +65,7 @@ def _server(job: Job, credentials: Credentials) -> Iterator[Finding]:
     yield (
         OK,
         "server",
-        f"{session.link.name} is cacheserver {terms.version}, and answered in {milliseconds} ms",
+        f"{session.pool.name} is cacheserver {scope.version}, and answered in {milliseconds} ms",
     )
     if (
         session.token()
@@ -74,15 +75,15 @@ def _server(job: Job, credentials: Credentials) -> Iterator[Finding]:
         yield NOTE, "server", "the token travels unencrypted: use https"
     if session.refusal:
         yield NOTE, "token", str(session.refusal)
-    if terms.can_write:
+    if scope.can_write:
         yield OK, "token", _MAY_WRITE
     else:
         yield NOTE, "token", f"this job only reads: to store, it needs a token with --write {session.ref}"
     chain = (
-        ref + (" (empty)" if empty else "") for ref, empty in zip(terms.chain, terms.empty, strict=False)
+        ref + (" (empty)" if empty else "") for ref, empty in zip(scope.chain, scope.empty, strict=False)
     )
     yield OK, "chain", ", then ".join(chain)
-    if note := default_branch_note(job.origin, terms.default_branch):
+    if note := default_branch_note(job.origin, scope.default_branch):
         yield NOTE, "chain", note
 
 

@@ -28,6 +28,6 @@ def print_token(options: Options, credentials: Credentials, ttl: str) -> int:
         "POST", "/api/v1/tokens", {"project": origin.project, "ref": session.ref, "ttl": seconds}
     )
     if "token" not in reply:
-        raise session.link.stranger()
+        raise session.pool.bad_reply()
     print(reply["token"])
     return 0

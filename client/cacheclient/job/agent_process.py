@@ -1,23 +1,22 @@
-"""Starts a job's agent, and gives it commands."""
+"""Starts a job's agent."""
 
 import json
-import socket
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from cacheclient.agent.folders import new_folder
+from cacheclient.agent.messages import Ready, Setup, from_json, to_json
 from cacheclient.errors import AgentError
 
 _LOG = "agent.log"
 _START_TIMEOUT = 20
 
 
-class Launch:
+class AgentProcess:
     """An agent that is starting. It loads while the wrapper looks at the CI system and the compilers."""
 
     def __init__(self) -> None:
@@ -39,17 +38,17 @@ class Launch:
         except OSError as error:
             raise AgentError(f"the agent could not start: {error}") from None
 
-    def configure(self, setup: Mapping[str, Any]) -> dict[str, Any]:
+    def configure(self, setup: Setup) -> Ready:
         """Returns once the agent listens."""
         assert self._process.stdout
         watchdog = threading.Timer(_START_TIMEOUT, self._process.kill)
         watchdog.daemon = True
         watchdog.start()
         try:
-            self._send(json.dumps(setup))
-            return dict(json.loads(self._process.stdout.readline()))
+            self._send(json.dumps(to_json(setup)))
+            return from_json(Ready, json.loads(self._process.stdout.readline()))
         except ValueError:
-            raise AgentError(f"the agent could not start{_last_words(self.folder)}") from None
+            raise AgentError(f"the agent could not start{last_words(self.folder)}") from None
         finally:
             watchdog.cancel()
 
@@ -68,28 +67,7 @@ class Launch:
             self._process.stdin.flush()
 
 
-def command(folder: Path, port: int, secret: str, name: str, body: object, timeout: float) -> Any:
-    """Speaks HTTP by hand, since importing http.client takes longer than the rest of `stop`."""
-    content = json.dumps(body)
-    request = (
-        f"POST /control/{name} HTTP/1.1\r\nAuthorization: Bearer {secret}\r\n"
-        f"Content-Length: {len(content)}\r\n\r\n{content}"
-    )
-    try:
-        with socket.create_connection(("127.0.0.1", port), timeout) as connection:
-            connection.sendall(request.encode())
-            connection.shutdown(socket.SHUT_WR)
-            with connection.makefile("rb") as stream:
-                return json.loads(stream.read().partition(b"\r\n\r\n")[2])
-    except TimeoutError:
-        raise AgentError("the job's agent does not answer, so the build was not fully cached") from None
-    except (OSError, ValueError):
-        raise AgentError(
-            f"the job's agent died, and the build went on uncached{_last_words(folder)}"
-        ) from None
-
-
-def _last_words(folder: Path) -> str:
+def last_words(folder: Path) -> str:
     with suppress(OSError, IndexError):
         return ": " + (folder / _LOG).read_text(errors="replace").splitlines()[-1]
     return ""

@@ -6,69 +6,22 @@ import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
 
 from cacheclient import build
-from cacheclient.agent.folders import JOB_VARIABLE, erase, read_record, records, stop_daemons, write_record
-from cacheclient.context.ci import read_facts
+from cacheclient.agent.folders import JOB_VARIABLE, erase, stop_daemons
+from cacheclient.agent.messages import Finish, JobReport, Setup, Status
 from cacheclient.context.options import Options
-from cacheclient.context.origin import Origin, find_origin
+from cacheclient.context.origin import find_origin
 from cacheclient.errors import AgentError
-from cacheclient.job import agent_process
+from cacheclient.job import control
+from cacheclient.job.agent_process import AgentProcess
+from cacheclient.job.record import Job, step_key
 from cacheclient.job.summary import Summary, summarise
 from cacheclient.server.credentials import Credentials
 
-_CONTROL_TIMEOUT = 4.0  # Beyond the drain.
-_EXIT_TIMEOUT = 0.5
-
-
-class Job(NamedTuple):
-    """All that `stop` needs. It is stored in the job's folder, and holds no token."""
-
-    options: Options
-    origin: Origin
-    started: float
-    step_key: str  # The same for a later step of this CI job, or a later command in this directory.
-    folder: Path | None = None
-    tool: str = ""
-    cuda: str = "cpu"
-    port: int = 0  # 0: there is no agent, and `faults` says why.
-    pid: int = 0
-    secret: str = ""
-    faults: Sequence[str] = ()
-    warnings: Sequence[str] = ()
-
-    def save(self) -> None:
-        if self.folder:
-            nested = {"options": self.options._asdict(), "origin": self.origin._asdict(), "folder": None}
-            write_record(self.folder, self._asdict() | nested)
-
-    def command(self, name: str, body: object = None, timeout: float = _CONTROL_TIMEOUT) -> Any:
-        assert self.folder
-        return agent_process.command(self.folder, self.port, self.secret, name, body, timeout)
-
-
-def load_job(folder: Path) -> Job | None:
-    if (record := read_record(folder)) is None:
-        return None
-    nested = {"options": Options(**record["options"]), "origin": Origin(**record["origin"]), "folder": folder}
-    record.update(nested)
-    return Job(**record)
-
-
-def find_started(environ: Mapping[str, str]) -> list[Path]:
-    """The folders of the jobs that a `stop` here may mean."""
-    if environ.get(JOB_VARIABLE):
-        return [Path(environ[JOB_VARIABLE])]
-    return [folder for folder, record in records() if record["step_key"] == step_key(environ)]
-
-
-def step_key(environ: Mapping[str, str]) -> str:
-    return read_facts(environ).job_id or os.getcwd()
-
 
 def start_job(
-    launch: agent_process.Launch | AgentError,
+    agent: AgentProcess | AgentError,
     options: Options,
     credentials: Credentials,
     environ: Mapping[str, str],
@@ -77,15 +30,15 @@ def start_job(
     """The job, and the variables that its build needs."""
     job = Job(options, find_origin(options, environ), time.time(), "" if command else step_key(environ))
     try:
-        if isinstance(launch, AgentError):
-            raise launch
-        job = job._replace(folder=launch.folder)
+        if isinstance(agent, AgentError):
+            raise agent
+        job = job._replace(folder=agent.folder)
         if not options.server:
             raise AgentError("no server is set, so nothing is cached: give --server or CACHECLIENT_SERVER")
-        job, variables = _connect(launch, job, credentials, environ, command)
+        job, variables = _connect(agent, job, credentials, environ, command)
     except Exception as error:  # Even a defect of the wrapper must cost only the cache.
-        if isinstance(launch, agent_process.Launch):
-            launch.kill()
+        if isinstance(agent, AgentProcess):
+            agent.kill()
         job, variables = job._replace(faults=[_described(error)]), build.passthrough(environ)
     with suppress(OSError):
         job.save()
@@ -93,7 +46,7 @@ def start_job(
 
 
 def _connect(
-    launch: agent_process.Launch,
+    agent: AgentProcess,
     job: Job,
     credentials: Credentials,
     environ: Mapping[str, str],
@@ -107,26 +60,24 @@ def _connect(
     host = "cpu" if options.share_host else cuda
     secret = os.urandom(24).hex()
     kind = repr((str(tool), os.name, job.origin.job_name, [os.path.basename(word) for word in command]))
-    ready = launch.configure(
-        {
-            "folder": str(launch.folder),
-            "helper_folder": str(launch.folder) if tool.storage_helper else None,
-            "options": options._asdict(),
-            "origin": job.origin._asdict(),
-            "credentials": credentials._asdict(),
-            "secret": secret,
-            "tool": tool.name,
-            "kind": f"{zlib.crc32(kind.encode()):08x}",
-            "scopes": list(dict.fromkeys((cuda, host))),
-        }
+    setup = Setup(
+        options,
+        job.origin,
+        credentials,
+        secret,
+        tool.name,
+        tool.storage_helper,
+        kind=f"{zlib.crc32(kind.encode()):08x}",
+        cuda_versions=[cuda] if host == cuda else [cuda, host],
     )
+    ready = agent.configure(setup)
     remotes = {
-        name: build.Remote(remote["urls"][0], tuple(remote["urls"]), tuple(remote["helpers"]))
-        for name, remote in ready["remotes"].items()
+        version: build.Remote(addresses.urls[0], tuple(addresses.urls), tuple(addresses.helpers))
+        for version, addresses in ready.addresses.items()
     }
     plan = build.Plan(
         tool,
-        launch.folder,
+        agent.folder,
         secret,
         _checkout(),
         remotes[cuda],
@@ -138,7 +89,7 @@ def _connect(
         trusted_options=tuple(options.trust_options.split()),
     )
     started = build.start(plan, environ)
-    job = job._replace(tool=str(tool), cuda=cuda, port=ready["port"], pid=ready["pid"], secret=secret)
+    job = job._replace(tool=str(tool), cuda=cuda, port=ready.port, pid=ready.pid, secret=secret)
     faults = [credentials.problem] if credentials.problem else []
     return job._replace(faults=faults, warnings=started.warnings), started.environment
 
@@ -154,31 +105,37 @@ def _checkout() -> Path:
 
 def stop_job(job: Job, drain_timeout: float) -> Summary:
     """Leaves nothing of the job behind."""
-    tally, state, seconds = build.Tally(), None, time.time() - job.started
+    tally, seconds = build.Tally(), time.time() - job.started
+    status: Status | None = None
     try:
         if job.folder and job.port:
             tally = build.tally(job.folder)
-            counts = {
-                name: sum(getattr(tally, name).values())
-                for name in ("hits", "misses", "uncacheable", "errors")
-            }
-            report = {"name": job.origin.job_name, "tool": job.tool.split()[0], "seconds": seconds, **counts}
-            request = {"timeout": drain_timeout, "job": report if tally.calls else None}
-            job.command("ping", timeout=2)
-            state = job.command("finish", request, drain_timeout + _CONTROL_TIMEOUT)
+            status = control.finish(job, Finish(drain_timeout, _report(job, tally, seconds)))
     except Exception as error:
         job = job._replace(faults=[_described(error)])
         _kill_agent(job)
     finally:
         if job.folder:
             stop_daemons(job.folder)
-            if state:
-                # The agent erases the folder, and never replies. A large queue's files may take it longer.
-                with suppress(AgentError):
-                    job.command("exit", timeout=_EXIT_TIMEOUT)
+            if status:
+                control.dismiss(job)
             else:
                 erase(job.folder)
-    return summarise(job, tally, state, seconds)
+    return summarise(job, tally, status, seconds)
+
+
+def _report(job: Job, tally: build.Tally, seconds: float) -> JobReport | None:
+    if not tally.calls:
+        return None
+    return JobReport(
+        name=job.origin.job_name,
+        tool=job.tool.split()[0],
+        hits=tally.hits.total(),
+        misses=tally.misses.total(),
+        uncacheable=tally.uncacheable.total(),
+        errors=tally.errors.total(),
+        seconds=seconds,
+    )
 
 
 def _described(error: Exception) -> str:

@@ -5,25 +5,13 @@ import re
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 
+from cacheclient.agent.messages import Status
+from cacheclient.build import Tally
 from cacheclient.context.origin import default_branch_note
+from cacheclient.job.record import Job
 from cacheserver.protocol.units import format_duration, format_size
-
-if TYPE_CHECKING:
-    from cacheclient.build import Tally
-    from cacheclient.job.lifetime import Job
-
-_TRANSFERS = (
-    "round_trips",
-    "unanswered",
-    "prefetched",
-    "prefetched_used",
-    "downloaded_bytes",
-    "uploaded",
-    "uploaded_bytes",
-    "dropped",
-)
 
 
 class Summary(NamedTuple):
@@ -51,31 +39,19 @@ class Summary(NamedTuple):
     notes: list[str]
 
 
-def summarise(job: "Job", tally: "Tally", state: Mapping[str, Any] | None, seconds: float) -> Summary:
-    """`state` is the agent's last report, and None without an agent."""
-    state = state or {}
-    counts, terms = state.get("counts", {}), state.get("terms")
-    tool_fault = f"{job.tool} had cache errors: {_listed(tally.errors)}" if tally.errors else None
-    fault = next(filter(None, (*job.faults, state.get("fault"), tool_fault)), None)
-    warnings = [*([fault] if fault else []), *job.warnings, *([] if job.faults else tally.warnings)]
-    if not fault and not tally.calls:
-        warnings.append(
-            "the build made no cache calls. That is right for a configure step or a build that is up to "
-            "date; any other was configured outside cacheclient, and runs the compilers directly"
-        )
-    notes = [*job.origin.notes, state.get("refusal") if state.get("refusal") != fault else None]
-    if terms:
-        notes.append(default_branch_note(job.origin, terms["default_branch"]))
-    read_only = job.origin.read_only or (terms and not terms["can_write"])
+def summarise(job: Job, tally: Tally, status: Status | None, seconds: float) -> Summary:
+    """`status` is the agent's last, and None without an agent."""
+    status = status or Status(job.origin.ref, chain=[], errors={})
+    fault = _first_fault(job, tally, status)
     return Summary(
         version=1,
         name=job.origin.job_name,
         tool=job.tool,
         project=job.origin.project,
         cuda=job.cuda,
-        ref=state.get("ref", job.origin.ref),
-        chain=terms["chain"] if terms else [],
-        mode="read-only" if read_only else "write-only" if job.options.write_only else "read-write",
+        ref=status.ref,
+        chain=status.chain,
+        mode=_mode(job, status),
         hits=sum(tally.hits.values()),
         misses=sum(tally.misses.values()),
         languages={
@@ -83,15 +59,53 @@ def summarise(job: "Job", tally: "Tally", state: Mapping[str, Any] | None, secon
             for language in sorted({*tally.hits, *tally.misses})
         },
         uncacheable=tally.uncacheable,
-        errors=tally.errors | state.get("errors", {}),
+        errors=tally.errors | status.errors,
         seconds=round(seconds, 3),
-        seconds_saved=counts.get("saved_ms", 0) / 1000,
-        seconds_lost=round(state.get("seconds_lost", 0), 3),
-        transfers={name: counts.get(name, 0) for name in _TRANSFERS},
+        seconds_saved=round(status.seconds_saved, 3),
+        seconds_lost=round(status.seconds_lost, 3),
+        transfers=status.transfers._asdict(),
         fault=fault,
-        warnings=list(dict.fromkeys(warnings)),
-        notes=list(filter(None, notes)),
+        warnings=_warnings(job, tally, fault),
+        notes=_notes(job, status, fault),
     )
+
+
+def _first_fault(job: Job, tally: Tally, status: Status) -> str | None:
+    if job.faults:
+        return job.faults[0]
+    if status.fault:
+        return status.fault
+    if tally.errors:
+        return f"{job.tool} had cache errors: {_listed(tally.errors)}"
+    return None
+
+
+def _mode(job: Job, status: Status) -> str:
+    if job.origin.read_only or not status.can_write:
+        return "read-only"
+    return "write-only" if job.options.write_only else "read-write"
+
+
+def _warnings(job: Job, tally: Tally, fault: str | None) -> list[str]:
+    warnings = [fault] if fault else []
+    warnings += job.warnings
+    if not job.faults:
+        warnings += tally.warnings
+    if not fault and not tally.calls:
+        warnings.append(
+            "the build made no cache calls. That is right for a configure step or a build that is up to "
+            "date; any other was configured outside cacheclient, and runs the compilers directly"
+        )
+    return list(dict.fromkeys(warnings))
+
+
+def _notes(job: Job, status: Status, fault: str | None) -> list[str]:
+    notes = list(job.origin.notes)
+    if status.refusal and status.refusal != fault:
+        notes.append(status.refusal)
+    if status.chain and (note := default_branch_note(job.origin, status.default_branch)):
+        notes.append(note)
+    return notes
 
 
 def publish(summary: Summary, report: str | None, environ: Mapping[str, str]) -> None:

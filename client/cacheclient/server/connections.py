@@ -22,7 +22,7 @@ Content = bytes | Callable[[], Iterable[bytes]] | None
 _MAX_JSON_BYTES = 1 << 20
 
 
-class Link:
+class ConnectionPool:
     def __init__(self, url: str, ca_file: str | None = None) -> None:
         self._url = urlsplit(url)
         self._ca_file = ca_file
@@ -75,9 +75,9 @@ class Link:
             with suppress(ValueError):
                 if isinstance(reply := json.loads(response.read(_MAX_JSON_BYTES)), dict):
                     return reply
-        raise self.stranger()
+        raise self.bad_reply()
 
-    def stranger(self) -> ServerError:
+    def bad_reply(self) -> ServerError:
         return ServerError(f"{self.name} gave a reply that is not in the expected form", "bad_reply")
 
     def _send(

@@ -11,7 +11,7 @@ from urllib.parse import quote, urlsplit
 from cacheclient.context.options import Options
 from cacheclient.context.origin import Origin
 from cacheclient.errors import ServerError
-from cacheclient.server.connections import Content, Link, bearer
+from cacheclient.server.connections import ConnectionPool, Content, bearer
 from cacheclient.server.credentials import Credentials
 from cacheserver.protocol.scopes import Address, Scope
 
@@ -20,7 +20,7 @@ _RENEW_BEFORE = 120  # Seconds before an exchanged token expires.
 _RENEW_AT_MOST_EVERY = 10
 
 
-class Terms(NamedTuple):
+class ScopeInfo(NamedTuple):
     """What the server says about a scope."""
 
     version: str
@@ -33,9 +33,9 @@ class Terms(NamedTuple):
 
 class Session:
     def __init__(self, options: Options, origin: Origin, credentials: Credentials) -> None:
-        self.link = Link(options.server or "", options.ca_file)
+        self.pool = ConnectionPool(options.server or "", options.ca_file)
         self.ref = origin.ref
-        self.terms: dict[str, Terms] = {}  # By CUDA version, once fetched.
+        self.scopes: dict[str, ScopeInfo] = {}  # By CUDA version, once fetched.
         self.refusal: ServerError | None = None  # Why the OIDC token bought nothing.
         self._options, self._origin, self._credentials = options, origin, credentials
         self._token = credentials.token
@@ -64,21 +64,21 @@ class Session:
         timeout: float = TIMEOUT,
     ) -> Iterator[HTTPResponse]:
         all_headers = {**bearer(self.token()), **(headers or {})}
-        with self._renewing(), self.link.request(method, path, content, all_headers, timeout) as response:
+        with self._renewing(), self.pool.request(method, path, content, all_headers, timeout) as response:
             yield response
 
     def call(self, method: str, path: str, body: object = None) -> dict[str, Any]:
         token = self.token()
         with self._renewing():
-            return self.link.call(method, path, body, token, TIMEOUT)
+            return self.pool.call(method, path, body, token, TIMEOUT)
 
-    def fetch_terms(self, cuda: str) -> Terms:
-        if cuda not in self.terms:
+    def scope_info(self, cuda: str) -> ScopeInfo:
+        if cuda not in self.scopes:
             reply = self.call("GET", f"/api/v1/scope/{self.address(cuda).prefix()}")
-            if not reply.keys() >= set(Terms._fields):
-                raise self.link.stranger()
-            self.terms[cuda] = Terms(*(reply[name] for name in Terms._fields))
-        return self.terms[cuda]
+            if not reply.keys() >= set(ScopeInfo._fields):
+                raise self.pool.bad_reply()
+            self.scopes[cuda] = ScopeInfo(*(reply[name] for name in ScopeInfo._fields))
+        return self.scopes[cuda]
 
     @contextmanager
     def _renewing(self) -> Iterator[None]:
@@ -95,7 +95,7 @@ class Session:
         """Raises what is worth trying again. After a refusal the job goes on, as anonymous read may do."""
         body = {"project": self._origin.project, "id_token": self._credentials.id_token or self._ask_github()}
         try:
-            reply = self.link.call("POST", "/api/v1/tokens/exchange", body, None, TIMEOUT)
+            reply = self.pool.call("POST", "/api/v1/tokens/exchange", body, None, TIMEOUT)
         except ServerError as error:
             if error.status not in (400, 401, 403, 404):
                 raise
@@ -104,7 +104,7 @@ class Session:
             self._exchanged_at, self._renew_at = time.time(), float("inf")
             return
         if not reply.keys() >= {"token", "expires_at", "write"}:
-            raise self.link.stranger()
+            raise self.pool.bad_reply()
         self._token, self._exchanged_at, self.refusal = reply["token"], time.time(), None
         self._renew_at = max(reply["expires_at"] - _RENEW_BEFORE, time.time() + _RENEW_AT_MOST_EVERY)
         # GitLab's token has no merge request number, so the server names such a job's ref itself.
@@ -115,8 +115,8 @@ class Session:
     def _ask_github(self) -> str:
         url = urlsplit(self._credentials.github_url)
         path = f"{url.path}?{url.query}&audience={quote(self._options.audience, safe='')}"
-        link = Link(f"{url.scheme}://{url.netloc}", self._options.ca_file)
+        github = ConnectionPool(f"{url.scheme}://{url.netloc}", self._options.ca_file)
         try:
-            return str(link.call("GET", path, None, self._credentials.github_token, TIMEOUT).get("value"))
+            return str(github.call("GET", path, None, self._credentials.github_token, TIMEOUT).get("value"))
         except ServerError as error:
             raise ServerError(f"GitHub gave no OIDC token: {error}", "oidc") from None

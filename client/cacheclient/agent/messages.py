@@ -1,0 +1,107 @@
+"""What the wrapper and its agent tell each other, as typed records that travel as JSON."""
+
+from typing import Any, NamedTuple, TypeVar, cast, get_args, get_origin, get_type_hints
+
+from cacheclient.context.options import Options
+from cacheclient.context.origin import Origin
+from cacheclient.server.credentials import Credentials
+
+T = TypeVar("T")
+
+
+class Setup(NamedTuple):
+    """All that an agent needs to know. It holds the token, so it only ever travels over a pipe."""
+
+    options: Options
+    origin: Origin
+    credentials: Credentials
+    secret: str  # What the tools and the wrapper must present to the agent.
+    tool: str
+    storage_helper: bool  # Whether the tool speaks ccache's storage-helper protocol.
+    kind: str  # A digest of the job's name and command, by which it guesses its prefetch list.
+    cuda_versions: list[str]  # The job's own, and then `cpu` if host objects are shared.
+
+
+class Addresses(NamedTuple):
+    """Where the agent serves one chain: one of each for every scope, in the chain's order."""
+
+    urls: list[str]
+    helpers: list[str]  # Empty when the tool has to use HTTP.
+
+
+class Ready(NamedTuple):
+    port: int
+    pid: int
+    addresses: dict[str, Addresses]  # By CUDA version.
+
+
+class JobReport(NamedTuple):
+    """A finished job, as the server's status page takes it."""
+
+    name: str
+    tool: str
+    hits: int
+    misses: int
+    uncacheable: int
+    errors: int
+    seconds: float
+    seconds_saved: float = 0
+
+
+class Finish(NamedTuple):
+    drain_timeout: float
+    report: JobReport | None = None
+
+
+class Transfers(NamedTuple):
+    """Counts of entries and bytes. These fields are in the JSON report."""
+
+    round_trips: int = 0
+    unanswered: int = 0
+    prefetched: int = 0
+    prefetched_used: int = 0
+    downloaded_bytes: int = 0
+    uploaded: int = 0
+    uploaded_bytes: int = 0
+    dropped: int = 0
+
+
+class Status(NamedTuple):
+    """The agent's part of the summary."""
+
+    ref: str  # The server may have named another than the job did.
+    chain: list[str]  # Empty if the server never answered.
+    errors: dict[str, int]
+    default_branch: str = ""
+    can_write: bool = True
+    transfers: Transfers = Transfers()
+    seconds_saved: float = 0
+    seconds_lost: float = 0
+    fault: str = ""
+    refusal: str = ""  # Why the OIDC token bought nothing.
+
+
+def to_json(value: Any) -> Any:
+    """Turns records, however they are nested in records and dictionaries, into what `json` can write."""
+    if hasattr(value, "_asdict"):
+        value = value._asdict()
+    if isinstance(value, dict):
+        return {name: to_json(item) for name, item in value.items()}
+    return value
+
+
+def from_json(record: type[T], data: Any) -> T:
+    """The reverse of `to_json`, led by the record's annotations."""
+    return cast(T, _decode(record, data))
+
+
+def _decode(annotation: Any, data: Any) -> Any:
+    if not isinstance(data, dict):
+        return data
+    if get_origin(annotation) is dict:
+        _, value_type = get_args(annotation)
+        return {name: _decode(value_type, item) for name, item in data.items()}
+    if get_args(annotation):  # A record or None.
+        annotation = get_args(annotation)[0]
+    fields = get_type_hints(annotation)
+    return annotation(**{name: _decode(fields[name], item) for name, item in data.items()})

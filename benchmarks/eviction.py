@@ -12,16 +12,14 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.workloads.jobs import write_trace
-from benchmarks.workloads.shapes import SHAPES
-from cacheserver.eviction.disk_model import Setup
 from cacheserver.eviction.evictor import DEFAULT_POLICY, POLICIES
-from cacheserver.eviction.reader import TraceReader
-from cacheserver.eviction.study import run, study
-from cacheserver.eviction.tables import HOUR_MS
-from cacheserver.eviction.workload import Workload
-from cacheserver.eviction.yardsticks import YARDSTICKS
 from cacheserver.protocol.units import format_size
+from cacheserver.tuning.disk_model import Setup
+from cacheserver.tuning.reference_policies import YARDSTICKS
+from cacheserver.tuning.study import run, study
+from cacheserver.tuning.tables import HOUR_MS
+from testbed.workloads.jobs import load, write_trace
+from testbed.workloads.shapes import SHAPES
 
 SHARES = (0.1, 0.2, 0.3, 0.5)  # Of the working set: every distinct blob in the trace.
 OTHERS = [policy for policy in (*reversed(POLICIES), *YARDSTICKS) if policy != "lru"]
@@ -35,11 +33,6 @@ PUBLISHED = {
     "s3fifo": ((89_307, 76_791, 70_355), 0.002),
     "gdsf": ((89_068, 70_488, 58_721), 0.002),
 }
-
-
-def load(path):
-    reader = TraceReader(path)
-    return Workload(reader, reader.from_server)
 
 
 def generated(name, seed):

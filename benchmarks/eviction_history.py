@@ -20,11 +20,11 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from benchmarks.workloads.views import view_of
-from cacheserver.eviction.trace import TraceWriter
+from cacheserver.model.uses import Kind, Use
 from cacheserver.protocol.scopes import normalise_ref
-from cacheserver.traffic import Kind, Use
+from cacheserver.telemetry.trace import TraceWriter
 from testbed.tools import tool
+from testbed.workloads.views import view_of
 
 ONE_PUSH_SECONDS = 600
 ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"

@@ -13,18 +13,18 @@ from time import thread_time
 
 import psutil
 
-from benchmarks.workloads.jobs import write_trace
-from benchmarks.workloads.shapes import SHAPES
-from benchmarks.workloads.views import view_of
-from cacheserver.eviction.disk_model import Setup
 from cacheserver.eviction.evictor import POLICIES, Evictor
-from cacheserver.eviction.reader import TraceReader
-from cacheserver.eviction.study import run
-from cacheserver.eviction.trace import TraceWriter
 from cacheserver.eviction.traits import traits
-from cacheserver.eviction.workload import Workload
-from cacheserver.eviction.yardsticks import YARDSTICKS
-from cacheserver.traffic import Kind, Use
+from cacheserver.model.uses import Kind, Use
+from cacheserver.telemetry.trace import TraceWriter
+from cacheserver.tuning.disk_model import Setup
+from cacheserver.tuning.reader import TraceReader
+from cacheserver.tuning.reference_policies import YARDSTICKS
+from cacheserver.tuning.study import run
+from cacheserver.tuning.workload import Workload
+from testbed.workloads.jobs import write_trace
+from testbed.workloads.shapes import SHAPES
+from testbed.workloads.views import view_of
 
 MILLION = 1_000_000
 TRAITS = [

@@ -4,16 +4,16 @@ import asyncio
 import time
 from pathlib import Path
 
-from cacheserver.accounting import Visit
-from cacheserver.cache import Upload
 from cacheserver.local.directory import DataDirectory
-from cacheserver.metrics import Metrics
 from cacheserver.remote.s3 import S3Store
-from cacheserver.replica import Replica
+from cacheserver.replica.accounting import Visit
+from cacheserver.replica.cache import Upload
+from cacheserver.replica.lifecycle import Replica
 from cacheserver.settings.projects import Project
 from cacheserver.settings.server import Settings
 from cacheserver.settings.values import Bucket
-from cacheserver.views import Views
+from cacheserver.settings.views import Views
+from cacheserver.telemetry.metrics import Metrics
 from testbed.entries import ccache_entry, ccache_key, noise
 
 DISK_SIZE = 20 << 30

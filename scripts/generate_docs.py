@@ -5,9 +5,9 @@ from pathlib import Path
 
 from prometheus_client.metrics import MetricWrapperBase
 
-from cacheserver.metrics import Metrics
 from cacheserver.settings.server import DECLARATIONS
 from cacheserver.settings.sources import flag
+from cacheserver.telemetry.metrics import Metrics
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 

@@ -1,1 +1,1 @@
-"""Seeded CI workloads, for judging eviction policies where there is no trace yet."""
+"""Commands that write a generated workload's trace, and measure the compiles that it draws on."""

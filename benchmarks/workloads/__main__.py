@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-from benchmarks.workloads.jobs import write_trace
-from benchmarks.workloads.shapes import SHAPES
+from testbed.workloads.jobs import write_trace
+from testbed.workloads.shapes import SHAPES
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks.workloads", description=__doc__)
 parser.add_argument("workload", choices=SHAPES)

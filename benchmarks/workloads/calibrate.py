@@ -1,6 +1,6 @@
 """Measures real compiles through ccache. The workloads draw their sizes and times from these rows.
 
-    python -m benchmarks.workloads.calibrate CUDA_SAMPLES > benchmarks/workloads/calibration.csv
+    python -m benchmarks.workloads.calibrate CUDA_SAMPLES > testbed/workloads/calibration.csv
 
 CUDA_SAMPLES is a checkout of github.com/NVIDIA/cuda-samples. The C++ is googletest's.
 """
@@ -13,7 +13,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.eviction_history import cpu_ms_of
-from cacheserver.traffic import Kind
+from cacheserver.model.uses import Kind
 from testbed.tools import googletest, tool
 
 FILES_PER_LANGUAGE = 30

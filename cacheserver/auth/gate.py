@@ -10,7 +10,7 @@ from cacheserver.auth import keyfile
 from cacheserver.auth.grants import Grant
 from cacheserver.auth.keyring import Key, Keyring
 from cacheserver.auth.tokens import Token, UnknownKeyError, verify
-from cacheserver.errors import NoRouteError, SetupError, UnauthorisedError
+from cacheserver.model.errors import NoRouteError, SetupError, UnauthorisedError
 
 log = logging.getLogger(__name__)
 

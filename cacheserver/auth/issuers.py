@@ -12,7 +12,7 @@ import jwt
 
 from cacheserver.auth.rules import Claims, is_safe_url
 from cacheserver.auth.tokens import MALFORMED
-from cacheserver.errors import ForbiddenError, UnauthorisedError, UnavailableError
+from cacheserver.model.errors import ForbiddenError, UnauthorisedError, UnavailableError
 
 log = logging.getLogger(__name__)
 

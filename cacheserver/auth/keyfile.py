@@ -10,7 +10,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from cacheserver.auth.keyring import Keyring, format_keyring, parse_keyring
-from cacheserver.errors import SetupError
+from cacheserver.model.errors import SetupError
 
 _MAX_BYTES = 4 << 20
 

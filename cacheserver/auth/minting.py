@@ -9,7 +9,7 @@ from cacheserver.auth.gate import Gate
 from cacheserver.auth.issuers import Issuer, verify_id_token
 from cacheserver.auth.rules import Claims, OidcRule
 from cacheserver.auth.tokens import Token, format_time, sign
-from cacheserver.errors import ForbiddenError
+from cacheserver.model.errors import ForbiddenError
 from cacheserver.protocol.scopes import Scope
 
 log = logging.getLogger(__name__)

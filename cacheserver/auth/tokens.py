@@ -13,7 +13,7 @@ import jwt
 
 from cacheserver.auth.grants import TOKEN_ID, Grant
 from cacheserver.auth.keyring import Key, Keyring
-from cacheserver.errors import UnauthorisedError
+from cacheserver.model.errors import UnauthorisedError
 
 Role = Literal["admin", "metrics", "project"]
 

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from cacheserver import __version__
-from cacheserver.errors import SetupError
+from cacheserver.model.errors import SetupError
 
 _COMMANDS = ["serve", "status", "token", "tune", "purge", "verify"]
 

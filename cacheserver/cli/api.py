@@ -13,7 +13,7 @@ from typing import Any
 
 import click
 
-from cacheserver.errors import SetupError
+from cacheserver.model.errors import SetupError
 from cacheserver.protocol.hosts import is_loopback
 from cacheserver.protocol.text import decode_text
 from cacheserver.settings.values import http_url

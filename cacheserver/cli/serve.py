@@ -6,11 +6,11 @@ import socket
 
 import click
 
-from cacheserver import logs
 from cacheserver.cli.options import settings_options
 from cacheserver.settings import sources
 from cacheserver.settings.server import Settings
 from cacheserver.status.paste import paste_lines
+from cacheserver.telemetry import logs
 
 
 @click.command("serve")
@@ -21,7 +21,7 @@ def command(settings: Settings) -> None:
     Each setting is also a variable (CACHESERVER_DISK_SIZE) and a TOML key (disk_size), in that order
     of precedence.
     """
-    from cacheserver.service import serve
+    from cacheserver.web.service import serve
 
     def announce(url: str) -> None:
         if settings.log_format == "text":

@@ -15,7 +15,7 @@ from click.core import ParameterSource
 from cacheserver.auth import keyfile, tokens
 from cacheserver.auth.grants import TOKEN_ID, normalise_glob
 from cacheserver.auth.keyring import Key, Keyring
-from cacheserver.errors import SetupError, UnauthorisedError
+from cacheserver.model.errors import SetupError, UnauthorisedError
 from cacheserver.protocol.scopes import normalise_project
 from cacheserver.protocol.text import decode_text
 from cacheserver.protocol.units import parse_duration

@@ -8,17 +8,17 @@ import click
 from tqdm import tqdm
 
 from cacheserver.cli.progress import bar_options
-from cacheserver.errors import SetupError
-from cacheserver.eviction import tables
-from cacheserver.eviction.advice import Advice, advise
-from cacheserver.eviction.disk_model import Setup
 from cacheserver.eviction.evictor import POLICIES
-from cacheserver.eviction.reader import TraceReader
-from cacheserver.eviction.study import Study, study, usual_lifetimes, usual_sizes
-from cacheserver.eviction.workload import Workload
-from cacheserver.eviction.yardsticks import YARDSTICKS
+from cacheserver.model.errors import SetupError
 from cacheserver.settings import values
 from cacheserver.settings.server import DECLARATIONS
+from cacheserver.tuning import tables
+from cacheserver.tuning.advice import Advice, advise
+from cacheserver.tuning.disk_model import Setup
+from cacheserver.tuning.reader import TraceReader
+from cacheserver.tuning.reference_policies import YARDSTICKS
+from cacheserver.tuning.study import Study, study, usual_lifetimes, usual_sizes
+from cacheserver.tuning.workload import Workload
 
 _ALL_POLICIES = (*POLICIES, *YARDSTICKS)
 _SHARE = DECLARATIONS["short_lived_share"]
@@ -121,7 +121,7 @@ def _check_report(path: Path) -> None:
 
 
 def _write_report(path: Path, name: str, found: Study, advice: Advice, notes: list[str]) -> None:
-    from cacheserver.eviction.report import page
+    from cacheserver.tuning.report import page
 
     try:
         path.write_text(page(name, found, advice, notes), encoding="utf-8")

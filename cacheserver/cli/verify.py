@@ -6,16 +6,16 @@ import sqlite3
 import click
 from tqdm import tqdm
 
-from cacheserver import verifying
 from cacheserver.cli.options import settings_options
 from cacheserver.cli.progress import bar_options
-from cacheserver.errors import SetupError
 from cacheserver.local.directory import DataDirectory
-from cacheserver.metrics import Metrics
+from cacheserver.model.errors import SetupError
 from cacheserver.protocol.units import format_size
 from cacheserver.remote.objects import StoreError
+from cacheserver.replica import verifying
 from cacheserver.settings.server import Settings
 from cacheserver.settings.values import Bucket
+from cacheserver.telemetry.metrics import Metrics
 
 
 @click.command("verify")

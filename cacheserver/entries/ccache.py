@@ -10,8 +10,8 @@ The header holds a time stamp, so only the payload can be shared.
 import xxhash
 
 from cacheserver.entries.envelope import Layout, Read, Run, chunks
-from cacheserver.errors import DamagedEntryError
-from cacheserver.traffic import Kind
+from cacheserver.model.errors import DamagedEntryError
+from cacheserver.model.uses import Kind
 
 _START = b"\xcc\xac\x01"
 _VERSION_AT = 15

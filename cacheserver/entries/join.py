@@ -12,7 +12,7 @@ import zstandard
 
 from cacheserver.entries import envelope
 from cacheserver.entries.envelope import CHUNK_SIZE, Read, chunks
-from cacheserver.records import Content, Encoding
+from cacheserver.model.records import Content, Encoding
 
 _63_BITS = (1 << 63) - 1  # What fits SQLite's signed integers.
 

@@ -9,10 +9,10 @@ import zstandard
 from cacheserver.entries import ccache, envelope, sccache
 from cacheserver.entries.envelope import Layout, Piece, Read, chunks
 from cacheserver.entries.join import checksum_of
-from cacheserver.errors import DamagedEntryError
+from cacheserver.model.errors import DamagedEntryError
+from cacheserver.model.records import Content, Encoding
+from cacheserver.model.uses import Kind
 from cacheserver.protocol.keys import Form
-from cacheserver.records import Content, Encoding
-from cacheserver.traffic import Kind
 
 _SAMPLE_SIZE = 4096
 _MAX_MOVED_IN_MEMORY = 8 << 20

@@ -1,1 +1,1 @@
-"""What leaves the disk when it is full: the policies, the trace of traffic, and the simulator."""
+"""The policies that choose what leaves the disk when it is full."""

@@ -3,8 +3,8 @@
 bit 0: the scope is long-lived;  bits 1-2: the kind of entry;  bits 3-5: the kind of ref that asks
 """
 
+from cacheserver.model.uses import Kind
 from cacheserver.protocol.scopes import RefKind
-from cacheserver.traffic import Kind
 
 LONG_LIVED = 1
 KIND_BITS = 3 << 1

@@ -14,7 +14,7 @@ from pathlib import Path
 from cacheserver.entries.join import checksum_of
 from cacheserver.entries.split import file_reader
 from cacheserver.local.directory import DataDirectory, size_on_disk
-from cacheserver.records import Record
+from cacheserver.model.records import Record
 
 _BINARY = getattr(os, "O_BINARY", 0)
 _READ = os.O_RDONLY | _BINARY

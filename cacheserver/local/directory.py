@@ -8,7 +8,7 @@ from pathlib import Path
 
 import filelock
 
-from cacheserver.errors import SetupError
+from cacheserver.model.errors import SetupError
 
 FORMAT = 1
 

@@ -8,10 +8,8 @@ import sqlite3
 from collections.abc import Callable, Container, Iterator
 from pathlib import Path
 
-from cacheserver.errors import DiskFullError, UnavailableError
 from cacheserver.eviction.evictor import Evictor
 from cacheserver.eviction.traits import SHARED
-from cacheserver.limits import SMALL_ENTRY_SIZE, WAIT_SECONDS
 from cacheserver.local import budget
 from cacheserver.local.blobs import BlobFiles
 from cacheserver.local.database import Database
@@ -19,10 +17,12 @@ from cacheserver.local.directory import DataDirectory, size_on_disk
 from cacheserver.local.ghosts import Ghosts
 from cacheserver.local.index import Blob, Index
 from cacheserver.local.residents import Residents
-from cacheserver.metrics import Metrics
+from cacheserver.model.errors import DiskFullError, UnavailableError
+from cacheserver.model.limits import SMALL_ENTRY_SIZE, WAIT_SECONDS
+from cacheserver.model.records import Content
 from cacheserver.protocol.units import format_size
-from cacheserver.records import Content
 from cacheserver.settings.server import Settings
+from cacheserver.telemetry.metrics import Metrics
 
 _VICTIMS_PER_STEP = 16
 _MAX_SEARCHES = 100  # A search gives up after some hundreds of pinned blobs, and the next goes on from there.

@@ -6,8 +6,8 @@ from enum import IntEnum
 from typing import Any, NamedTuple
 
 from cacheserver.local.recent import Recent
+from cacheserver.model.records import Content, Purge, Record
 from cacheserver.protocol.scopes import Scope
-from cacheserver.records import Content, Purge, Record
 
 # A record in the order of the table's columns. Packs and checkpoints move a million of these at a time.
 Row = tuple[Any, ...]

@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 
-from cacheserver.records import Content
+from cacheserver.model.records import Content
 
 _OVERHEAD = 500  # The dictionary's slot and the key's objects.
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import aiofiles
 
-from cacheserver.deferred import Deferred
 from cacheserver.eviction.evictor import Evictor
 from cacheserver.local.index import Index
+from cacheserver.model.deferred import Deferred
 
 log = logging.getLogger(__name__)
 

@@ -7,10 +7,10 @@ from typing import Self
 import aiofiles
 
 from cacheserver.entries import split
-from cacheserver.errors import UnavailableError
 from cacheserver.local.disk import Disk
+from cacheserver.model.errors import UnavailableError
+from cacheserver.model.records import Content
 from cacheserver.protocol.keys import Form
-from cacheserver.records import Content
 
 
 class Spool:

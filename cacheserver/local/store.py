@@ -4,19 +4,19 @@ import asyncio
 from collections.abc import Callable, Iterable
 from typing import NamedTuple, TypeVar
 
-from cacheserver.errors import UnavailableError
 from cacheserver.local.commits import Commits
 from cacheserver.local.database import Database
 from cacheserver.local.directory import DataDirectory
 from cacheserver.local.disk import Disk
 from cacheserver.local.index import Found, Index, row_key, to_row
 from cacheserver.local.spool import Spool
-from cacheserver.metrics import Metrics
+from cacheserver.model.errors import UnavailableError
+from cacheserver.model.records import MICROSECONDS, UNPUBLISHED, Content, Purge, Purges, Record
+from cacheserver.model.uses import Kind
 from cacheserver.protocol.scopes import Scope
 from cacheserver.protocol.units import format_size
-from cacheserver.records import MICROSECONDS, UNPUBLISHED, Content, Purge, Purges, Record
 from cacheserver.settings.server import Settings
-from cacheserver.traffic import Kind
+from cacheserver.telemetry.metrics import Metrics
 
 T = TypeVar("T")
 

@@ -9,8 +9,8 @@ from collections.abc import AsyncIterator, Callable
 
 from cacheserver.local.index import Index, Listed, PackState
 from cacheserver.local.store import LocalStore
+from cacheserver.model.records import UNPUBLISHED, Purge, Record
 from cacheserver.protocol.scopes import Scope
-from cacheserver.records import UNPUBLISHED, Purge, Record
 
 _STEP = 200
 _FILES_PER_STEP = 32  # Each is a lookup at a random place in the index.

@@ -6,10 +6,10 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 
 from cacheserver.local.index import SCOPE, Pack, PackState
 from cacheserver.local.store import LocalStore
-from cacheserver.metrics import Metrics
-from cacheserver.records import MAX_SKEW
+from cacheserver.model.records import MAX_SKEW
 from cacheserver.remote import codec, names
 from cacheserver.remote.objects import ObjectInfo, ObjectStore, StoreError
+from cacheserver.telemetry.metrics import Metrics
 
 log = logging.getLogger(__name__)
 

@@ -23,10 +23,10 @@ import msgpack
 import zstandard
 
 from cacheserver.entries.envelope import MAX_ENTRY_SIZE, MAX_ENVELOPE_SIZE
-from cacheserver.limits import MAX_COMPILE_MS
 from cacheserver.local.index import Row
+from cacheserver.model.limits import MAX_COMPILE_MS
+from cacheserver.model.records import Purge, scope_id
 from cacheserver.protocol.scopes import Scope
-from cacheserver.records import Purge, scope_id
 
 FORMAT = 1
 MAX_ROWS = 10_000

@@ -3,9 +3,9 @@
 import contextlib
 
 from cacheserver.entries.join import CorruptError
-from cacheserver.errors import RequestError
 from cacheserver.local.index import Found
-from cacheserver.records import Record
+from cacheserver.model.errors import RequestError
+from cacheserver.model.records import Record
 from cacheserver.remote.bucket import Bucket
 from cacheserver.remote.fetcher import Fetcher
 from cacheserver.remote.objects import StoreError

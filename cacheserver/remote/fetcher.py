@@ -12,14 +12,14 @@ from pathlib import Path
 
 from cacheserver.entries.join import CorruptError
 from cacheserver.entries.split import file_reader
-from cacheserver.errors import RequestError
-from cacheserver.limits import SMALL_ENTRY_SIZE, WAIT_SECONDS
+from cacheserver.entries.streams import Stream
 from cacheserver.local.spool import Spool
-from cacheserver.records import Record
+from cacheserver.model.errors import RequestError
+from cacheserver.model.limits import SMALL_ENTRY_SIZE, WAIT_SECONDS
+from cacheserver.model.records import Record
 from cacheserver.remote.bucket import Bucket
 from cacheserver.remote.objects import StoreError, get_twice
 from cacheserver.remote.ranges import BLOCK_SIZE, Ranges
-from cacheserver.streams import Stream
 
 log = logging.getLogger(__name__)
 

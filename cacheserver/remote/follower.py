@@ -5,11 +5,11 @@ import logging
 import time
 from collections.abc import Callable
 
-from cacheserver.errors import UnavailableError
-from cacheserver.limits import WAIT_SECONDS
 from cacheserver.local import sweep
 from cacheserver.local.index import Pack, PackState
-from cacheserver.records import MAX_SKEW, MICROSECONDS, UNPUBLISHED, Purge
+from cacheserver.model.errors import UnavailableError
+from cacheserver.model.limits import WAIT_SECONDS
+from cacheserver.model.records import MAX_SKEW, MICROSECONDS, UNPUBLISHED, Purge
 from cacheserver.remote import codec, names
 from cacheserver.remote.bucket import Bucket, read_table
 from cacheserver.remote.checkpoints import Checkpoints

@@ -4,7 +4,7 @@ import asyncio
 from collections import OrderedDict
 from collections.abc import Callable
 
-from cacheserver.limits import SMALL_ENTRY_SIZE
+from cacheserver.model.limits import SMALL_ENTRY_SIZE
 from cacheserver.remote.objects import ObjectStore, get_twice
 
 BLOCK_SIZE = 4 << 20

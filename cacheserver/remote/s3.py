@@ -16,9 +16,9 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 from urllib3.exceptions import HTTPError
 
-from cacheserver.metrics import Metrics
 from cacheserver.remote.objects import ObjectInfo, StoreError
 from cacheserver.settings.values import Bucket
+from cacheserver.telemetry.metrics import Metrics
 
 T = TypeVar("T")
 

@@ -6,12 +6,10 @@ import random
 import time
 from collections.abc import Awaitable, Callable
 
-from cacheserver.chores import Chores
-from cacheserver.limits import WAIT_SECONDS
 from cacheserver.local.store import LocalStore
-from cacheserver.metrics import Metrics
+from cacheserver.model.limits import WAIT_SECONDS
+from cacheserver.model.records import Purge
 from cacheserver.protocol.units import format_size
-from cacheserver.records import Purge
 from cacheserver.remote import codec, expiry
 from cacheserver.remote.bucket import Bucket
 from cacheserver.remote.checkpoints import Checkpoints
@@ -20,7 +18,9 @@ from cacheserver.remote.fetcher import Fetcher
 from cacheserver.remote.follower import FOLLOW_SECONDS, Follower
 from cacheserver.remote.objects import ObjectStore, StoreError
 from cacheserver.remote.uploader import PACK_SIZE, Uploader
+from cacheserver.replica.background import Chores
 from cacheserver.settings.server import Settings
+from cacheserver.telemetry.metrics import Metrics
 
 log = logging.getLogger(__name__)
 

@@ -9,11 +9,11 @@ from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
-from cacheserver.limits import SMALL_ENTRY_SIZE
 from cacheserver.local.blobs import BlobFiles
 from cacheserver.local.index import PackState, row_key, to_row
+from cacheserver.model.limits import SMALL_ENTRY_SIZE
+from cacheserver.model.records import MICROSECONDS, Record
 from cacheserver.protocol.scopes import Scope
-from cacheserver.records import MICROSECONDS, Record
 from cacheserver.remote import codec, names
 from cacheserver.remote.bucket import Bucket
 from cacheserver.remote.objects import ObjectInfo, StoreError, persist

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from cacheserver.errors import SetupError
+from cacheserver.model.errors import SetupError
 from cacheserver.protocol.text import decode_text
 from cacheserver.settings.projects import Project, parse_projects
 from cacheserver.settings.server import DECLARATIONS, Settings

@@ -9,11 +9,11 @@ from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
 
+from cacheserver.model.uses import Kind, Use, View
 from cacheserver.protocol.scopes import Scope
 from cacheserver.status.jobs import Job
 from cacheserver.status.series import Series, fold
 from cacheserver.status.snapshot import Snapshot, decode, encode
-from cacheserver.traffic import Kind, Use, View
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from statistics import median
 from typing import Any, NamedTuple
 
-from cacheserver.errors import BadRequestError
+from cacheserver.model.errors import BadRequestError
 from cacheserver.protocol.scopes import Scope
 
 _MAX_TEXT = 120

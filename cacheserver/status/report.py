@@ -6,7 +6,7 @@ from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from cacheserver import __version__
-from cacheserver.errors import BadRequestError
+from cacheserver.model.errors import BadRequestError
 from cacheserver.protocol.scopes import Scope, SpellingError, normalise_cuda, normalise_project, normalise_ref
 from cacheserver.status.jobs import hit_rate, judged
 from cacheserver.status.series import NOTHING, PERIODS, Counts, total

@@ -4,9 +4,9 @@ from aiohttp import web
 
 from cacheserver.auth.gate import Gate
 from cacheserver.auth.grants import Grant
-from cacheserver.errors import ForbiddenError
-from cacheserver.traffic import View
-from cacheserver.views import Views
+from cacheserver.model.errors import ForbiddenError
+from cacheserver.model.uses import View
+from cacheserver.settings.views import Views
 
 
 class Access:

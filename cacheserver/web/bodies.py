@@ -9,8 +9,8 @@ from typing import Any
 import zstandard
 from aiohttp import web
 
-from cacheserver import limits
-from cacheserver.errors import BadRequestError, TooLargeError, TooSlowError
+from cacheserver.model import limits
+from cacheserver.model.errors import BadRequestError, TooLargeError, TooSlowError
 from cacheserver.protocol.units import format_size
 
 # zstd expands 4 bytes to at most 128 KiB, so one slice gives at most 8 MiB.

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Iterator
 
-from cacheserver.errors import UnavailableError
+from cacheserver.model.errors import UnavailableError
 from cacheserver.protocol.units import format_size
 
 

@@ -14,9 +14,9 @@ from typing import cast
 
 from aiohttp import web
 
-from cacheserver import limits
-from cacheserver.accounting import Visit
-from cacheserver.metrics import Metrics
+from cacheserver.model import limits
+from cacheserver.replica.accounting import Visit
+from cacheserver.telemetry.metrics import Metrics
 from cacheserver.web.buffers import Buffers
 from cacheserver.web.outbox import Outbox
 

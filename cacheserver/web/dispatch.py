@@ -7,13 +7,19 @@ from urllib.parse import unquote
 
 from aiohttp import web
 
-from cacheserver.accounting import Visit
-from cacheserver.errors import BadRequestError, DiskFullError, ForbiddenError, RequestError, UnavailableError
-from cacheserver.metrics import Metrics
+from cacheserver.model.errors import (
+    BadRequestError,
+    DiskFullError,
+    ForbiddenError,
+    RequestError,
+    UnavailableError,
+)
 from cacheserver.protocol.scopes import SpellingError
+from cacheserver.replica.accounting import Visit
+from cacheserver.telemetry.metrics import Metrics
 from cacheserver.web.connection import Connection
-from cacheserver.web.entries import WEBDAV_METHODS, EntryRoutes
 from cacheserver.web.replies import abort, error_reply, text_reply, wrong_method
+from cacheserver.web.routes.entries import WEBDAV_METHODS, EntryRoutes
 from cacheserver.web.routing import Router
 
 log = logging.getLogger(__name__)

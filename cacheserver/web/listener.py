@@ -8,7 +8,7 @@ import ssl
 import sys
 from pathlib import Path
 
-from cacheserver.errors import SetupError
+from cacheserver.model.errors import SetupError
 from cacheserver.settings.server import Settings
 
 log = logging.getLogger(__name__)

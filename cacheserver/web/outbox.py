@@ -1,11 +1,11 @@
 """Sends the shortcut's replies together, once the requests that came with them have been answered.
 
-That keeps the interpreter's data in the processor's caches while it answers: see `cacheserver.deferred`.
+That keeps the interpreter's data in the processor's caches while it answers: see `model.deferred`.
 """
 
 import asyncio
 
-from cacheserver.deferred import Deferred
+from cacheserver.model.deferred import Deferred
 
 _Reply = tuple[bytes, bytes]
 _MAX_HELD_SIZE = 256 << 10  # With the most that wait, this is 32 MiB for one turn of the event loop.

@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from cacheserver import errors
+from cacheserver.model import errors
 
 _STATUS: dict[type, int] = {
     errors.BadRequestError: 400,

@@ -5,11 +5,11 @@ from contextlib import AbstractContextManager
 from aiohttp import web
 
 from cacheserver.auth.grants import Grant
-from cacheserver.cache import Cache, Hit
 from cacheserver.entries.envelope import CHUNK_SIZE
 from cacheserver.entries.join import CorruptError
+from cacheserver.model.uses import View
 from cacheserver.remote.objects import StoreError
-from cacheserver.traffic import View
+from cacheserver.replica.cache import Cache, Hit
 from cacheserver.web.buffers import Buffers
 from cacheserver.web.replies import abort
 

@@ -6,10 +6,10 @@ from collections.abc import AsyncGenerator, AsyncIterator
 
 from aiohttp import web
 
-from cacheserver import limits
-from cacheserver.errors import UnsupportedEncodingError
 from cacheserver.local.disk import Disk
 from cacheserver.local.spool import Spool
+from cacheserver.model import limits
+from cacheserver.model.errors import UnsupportedEncodingError
 from cacheserver.settings.server import Settings
 from cacheserver.web.bodies import ZstdDecoder, read_chunks
 from cacheserver.web.buffers import Buffers

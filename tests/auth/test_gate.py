@@ -8,7 +8,7 @@ from cacheserver.auth.gate import Gate
 from cacheserver.auth.grants import Grant, covers, normalise_glob
 from cacheserver.auth.keyring import parse_keyring
 from cacheserver.auth.minting import Mint
-from cacheserver.errors import ForbiddenError, SetupError, UnauthorisedError
+from cacheserver.model.errors import ForbiddenError, SetupError, UnauthorisedError
 from cacheserver.protocol.scopes import Scope, SpellingError
 from tests.auth.signing import (
     ADMIN,

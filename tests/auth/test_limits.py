@@ -11,7 +11,7 @@ import pytest
 import xxhash
 import zstandard
 
-from cacheserver import limits
+from cacheserver.model import limits
 from cacheserver.protocol import batch
 from testbed.processes import Server, wait_for
 from tests.auth import wire

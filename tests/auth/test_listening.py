@@ -8,7 +8,7 @@ import ssl
 import pytest
 import trustme
 
-from cacheserver.errors import SetupError
+from cacheserver.model.errors import SetupError
 from cacheserver.settings import values
 from cacheserver.settings.server import Settings
 from cacheserver.web import listener

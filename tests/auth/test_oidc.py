@@ -13,7 +13,7 @@ from cacheserver.auth.keyring import SETTLE_SECONDS, Key, Keyring, format_keyrin
 from cacheserver.auth.minting import Mint
 from cacheserver.auth.rules import parse_rules
 from cacheserver.auth.tokens import read_unverified
-from cacheserver.errors import ForbiddenError, UnauthorisedError, UnavailableError
+from cacheserver.model.errors import ForbiddenError, UnauthorisedError, UnavailableError
 from tests.auth.issuer import REPOSITORY_ID, LocalIssuer, github, gitlab, private_key
 from tests.auth.signing import KEY, SECRET, bearer, hand_signed, segment
 

@@ -9,7 +9,7 @@ from cacheserver.auth.gate import Gate
 from cacheserver.auth.keyfile import read_keyring
 from cacheserver.auth.tokens import read_unverified
 from cacheserver.cli.token import command
-from cacheserver.errors import SetupError
+from cacheserver.model.errors import SetupError
 from testbed.tools import SCRIPTS
 from tests.auth.signing import SECRET, bearer, id_of, make_token
 

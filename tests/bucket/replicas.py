@@ -1,16 +1,16 @@
 """Real replicas in the test's own process, whose chores run only when the test says so."""
 
-from cacheserver.accounting import Visit
-from cacheserver.cache import Upload
 from cacheserver.local import sweep
 from cacheserver.local.spool import Spool
-from cacheserver.metrics import Metrics
 from cacheserver.protocol.keys import key_form
-from cacheserver.replica import Replica
+from cacheserver.replica.accounting import Visit
+from cacheserver.replica.cache import Upload
+from cacheserver.replica.lifecycle import Replica
 from cacheserver.settings.projects import Project
 from cacheserver.settings.server import Settings
 from cacheserver.settings.values import Bucket
-from cacheserver.views import Views
+from cacheserver.settings.views import Views
+from cacheserver.telemetry.metrics import Metrics
 
 VIEWS = Views({}, Project())
 MAIN = "p/cpu/main"

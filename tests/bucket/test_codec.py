@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cacheserver.local.index import to_row
+from cacheserver.model.records import Content, Purge, Record, scope_id
 from cacheserver.protocol.scopes import Scope
-from cacheserver.records import Content, Purge, Record, scope_id
 from cacheserver.remote import codec
 
 SCOPES = {

@@ -5,10 +5,10 @@ import time
 
 import pytest
 
-from cacheserver.metrics import Metrics
 from cacheserver.remote.objects import pages
 from cacheserver.remote.s3 import S3Store
 from cacheserver.settings.values import Bucket
+from cacheserver.telemetry.metrics import Metrics
 from testbed.entries import noise
 from testbed.processes import Seaweed
 from tests.bucket.fakes import FakeBucket, FakeStore

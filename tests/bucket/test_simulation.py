@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import pytest
 
-from cacheserver.errors import UnavailableError
+from cacheserver.model.errors import UnavailableError
+from cacheserver.model.records import MAX_SKEW, Purge
 from cacheserver.protocol.scopes import Scope
-from cacheserver.records import MAX_SKEW, Purge
 from cacheserver.remote import follower
 from cacheserver.remote.objects import StoreError
 from testbed.entries import ac_key

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from cacheserver.errors import DiskFullError, UnavailableError
-from cacheserver.records import Purge
+from cacheserver.model.errors import DiskFullError, UnavailableError
+from cacheserver.model.records import Purge
 from cacheserver.remote import codec
 from cacheserver.remote.objects import StoreError
 from testbed.entries import ac_key, noise

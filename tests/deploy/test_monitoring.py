@@ -4,7 +4,7 @@ import pytest
 import yaml
 from prometheus_client import generate_latest
 
-from cacheserver.metrics import Metrics
+from cacheserver.telemetry.metrics import Metrics
 from testbed.tools import ROOT, tool
 from tests.deploy.support import DEPLOY, run
 

@@ -7,17 +7,16 @@ from random import Random
 
 import pytest
 
-from benchmarks.eviction import load
-from benchmarks.workloads.history import History
-from benchmarks.workloads.jobs import Runner
-from benchmarks.workloads.project import Project
-from benchmarks.workloads.shapes import SHAPES
-from cacheserver.eviction.disk_model import Setup
 from cacheserver.eviction.evictor import POLICIES
-from cacheserver.eviction.study import run
 from cacheserver.protocol.batch import COMPILE_MS_HEADER
 from cacheserver.protocol.scopes import Address
+from cacheserver.tuning.disk_model import Setup
+from cacheserver.tuning.study import run
 from testbed.processes import Server
+from testbed.workloads.history import History
+from testbed.workloads.jobs import Runner, load
+from testbed.workloads.project import Project
+from testbed.workloads.shapes import SHAPES
 
 SHAPE = SHAPES["flood"]._replace(
     days=8,

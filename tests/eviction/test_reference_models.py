@@ -4,9 +4,9 @@ from random import Random
 
 import pytest
 
-from benchmarks.eviction import load
-from cacheserver.eviction.disk_model import Setup
-from cacheserver.eviction.study import run
+from cacheserver.tuning.disk_model import Setup
+from cacheserver.tuning.study import run
+from testbed.workloads.jobs import load
 from tests.eviction.traces import write_oracle
 
 

@@ -3,14 +3,13 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.eviction import load
-from benchmarks.workloads.jobs import write_trace
-from benchmarks.workloads.shapes import SHAPES
-from cacheserver.eviction import study
-from cacheserver.eviction.disk_model import Setup
 from cacheserver.eviction.evictor import DEFAULT_POLICY
-from cacheserver.eviction.study import DAY, run
-from cacheserver.traffic import Kind
+from cacheserver.model.uses import Kind
+from cacheserver.tuning import study
+from cacheserver.tuning.disk_model import Setup
+from cacheserver.tuning.study import DAY, run
+from testbed.workloads.jobs import load, write_trace
+from testbed.workloads.shapes import SHAPES
 from tests.eviction.traces import PULL, START, use
 
 MIB = 1 << 20

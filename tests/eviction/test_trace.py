@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from cacheserver.eviction import events
-from cacheserver.eviction.reader import TraceReader
-from cacheserver.eviction.trace import TraceWriter, trace_files
+from cacheserver.telemetry import events
+from cacheserver.telemetry.trace import TraceWriter, trace_files
+from cacheserver.tuning.reader import TraceReader
 from tests.eviction.traces import PULL, use
 
 

@@ -8,9 +8,9 @@ import pytest
 from click.testing import CliRunner
 
 from cacheserver.cli import main
-from cacheserver.eviction import events
-from cacheserver.eviction.study import DAY
-from cacheserver.eviction.trace import trace_files
+from cacheserver.telemetry import events
+from cacheserver.telemetry.trace import trace_files
+from cacheserver.tuning.study import DAY
 from tests.eviction.traces import write_oracle
 
 

@@ -3,10 +3,10 @@
 import hashlib
 import struct
 
-from benchmarks.eviction import load
-from benchmarks.workloads.views import MAIN, view_of
-from cacheserver.eviction.trace import TraceWriter
-from cacheserver.traffic import Kind, Use
+from cacheserver.model.uses import Kind, Use
+from cacheserver.telemetry.trace import TraceWriter
+from testbed.workloads.jobs import load
+from testbed.workloads.views import MAIN, view_of
 
 PULL = "refs/pull/1"
 START = 1_700_000_000

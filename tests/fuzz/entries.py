@@ -7,7 +7,7 @@ import xxhash
 
 from cacheserver.entries import join, split
 from cacheserver.entries.envelope import MAX_ENVELOPE_SIZE
-from cacheserver.errors import DamagedEntryError
+from cacheserver.model.errors import DamagedEntryError
 from tests.fuzz.registry import target
 
 KEY = "a key"

@@ -7,7 +7,7 @@ import zstandard
 from cacheserver.auth import tokens
 from cacheserver.auth.grants import matches_ref, normalise_glob
 from cacheserver.auth.keyring import Keyring, format_keyring, parse_keyring
-from cacheserver.errors import RequestError, UnauthorisedError
+from cacheserver.model.errors import RequestError, UnauthorisedError
 from cacheserver.protocol import batch
 from cacheserver.protocol.keys import key_form, split_key
 from cacheserver.protocol.scopes import BRANCH_PREFIX, SpellingError, normalise_ref, parse_prefix

@@ -11,12 +11,12 @@ from pathlib import Path
 import msgpack
 import zstandard
 
-from cacheserver.errors import SetupError
-from cacheserver.eviction import events
-from cacheserver.eviction.reader import TraceReader
-from cacheserver.eviction.workload import Workload
 from cacheserver.local.index import Index
+from cacheserver.model.errors import SetupError
 from cacheserver.remote import codec
+from cacheserver.telemetry import events
+from cacheserver.tuning.reader import TraceReader
+from cacheserver.tuning.workload import Workload
 from tests.fuzz.registry import target
 
 SCOPE = ["torch", "12.4", "refs/heads/main"]

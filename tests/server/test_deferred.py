@@ -2,13 +2,13 @@
 
 import asyncio
 
-from cacheserver.accounting import Visit
-from cacheserver.cache import Upload
-from cacheserver.eviction import events
-from cacheserver.eviction.reader import TraceReader
-from cacheserver.metrics import Metrics
-from cacheserver.replica import Replica
+from cacheserver.replica.accounting import Visit
+from cacheserver.replica.cache import Upload
+from cacheserver.replica.lifecycle import Replica
 from cacheserver.settings.server import Settings
+from cacheserver.telemetry import events
+from cacheserver.telemetry.metrics import Metrics
+from cacheserver.tuning.reader import TraceReader
 from cacheserver.web.buffers import Buffers
 from cacheserver.web.connection import Connections
 from testbed.entries import ac_key

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from cacheserver.entries import split
 from cacheserver.entries.join import CorruptError, join, stream
-from cacheserver.errors import DamagedEntryError
-from cacheserver.records import Encoding
-from cacheserver.traffic import Kind
+from cacheserver.model.errors import DamagedEntryError
+from cacheserver.model.records import Encoding
+from cacheserver.model.uses import Kind
 from testbed.entries import ccache_entry, noise, sccache_entry
 
 KEY = "key"

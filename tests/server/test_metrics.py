@@ -1,8 +1,8 @@
 import http.client
 import time
 
-from cacheserver.metrics import MAX_CUDA_VERSIONS, MAX_PROJECTS
 from cacheserver.protocol.batch import COMPILE_MS_HEADER, UNASKED_HEADER
+from cacheserver.telemetry.metrics import MAX_CUDA_VERSIONS, MAX_PROJECTS
 from testbed.entries import ac_key, ccache_entry, ccache_key, noise, sccache_entry, sccache_key
 
 MAIN = "/cache/p/12.4/main/"

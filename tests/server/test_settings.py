@@ -2,7 +2,7 @@ import subprocess
 
 import pytest
 
-from cacheserver.errors import SetupError
+from cacheserver.model.errors import SetupError
 from cacheserver.protocol.units import parse_duration, parse_size
 from cacheserver.settings import sources
 from testbed.tools import SCRIPTS

@@ -1,9 +1,9 @@
 """Traffic at chosen times, as the cache would report it."""
 
+from cacheserver.model.uses import Kind, Use, View
 from cacheserver.protocol.scopes import Scope
 from cacheserver.status.jobs import read_job
 from cacheserver.status.report import Query, build_report
-from cacheserver.traffic import Kind, Use, View
 
 NOON = 1_800_014_400  # A UTC noon.
 MAIN = Scope("torch", "12.4", "refs/heads/main")

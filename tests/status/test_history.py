@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from cacheserver.model.uses import Kind
 from cacheserver.protocol.scopes import Scope
 from cacheserver.status.history import MAX_JOBS, MAX_SCOPES, History
 from cacheserver.status.series import PERIODS, Series, fold, total
-from cacheserver.traffic import Kind
 from tests.status.events import MAIN, NOON, build, figures, job, pull, report
 
 

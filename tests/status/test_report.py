@@ -1,6 +1,6 @@
 import pytest
 
-from cacheserver.errors import BadRequestError
+from cacheserver.model.errors import BadRequestError
 from cacheserver.status import wording
 from cacheserver.status.history import History
 from cacheserver.status.jobs import judged

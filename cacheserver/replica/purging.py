@@ -1,0 +1,62 @@
+"""An admin's purge: publish the rule, then remove what it hides."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from cacheserver.local import sweep
+from cacheserver.local.store import LocalStore
+from cacheserver.model.errors import UnavailableError
+from cacheserver.model.records import Purge
+from cacheserver.remote import names
+from cacheserver.remote.objects import StoreError
+from cacheserver.remote.tier import RemoteTier
+
+log = logging.getLogger(__name__)
+
+SAMPLE_SIZE = 1000
+
+
+@dataclass
+class Purged:
+    records: int = 0
+    bytes: int = 0
+    sample: list[dict[str, str | int]] = field(default_factory=list)
+
+
+async def purge(
+    store: LocalStore, remote: RemoteTier | None, rule: Purge, clock: Callable[[], float], *, dry_run: bool
+) -> Purged:
+    try:
+        if remote:
+            await remote.follower.catch_up_briefly()
+        purged = await _survey(store, rule)
+        if dry_run:
+            return purged
+        now = remote.bucket.now() if remote else clock()
+        rule = rule._replace(horizon=store.purges.next_horizon(now))
+        name = names.purge_name(now, rule.project)
+        if remote:
+            await remote.publish_purge(name, rule)
+    except StoreError as error:
+        raise UnavailableError(
+            f"the purge needs the bucket, and is not confirmed: {error}", "s3_unavailable"
+        ) from None
+    await store.add_purge(name, rule)
+    log.info(
+        "purged %d entries: %s", purged.records, {k: v for k, v in rule._asdict().items() if v is not None}
+    )
+    await sweep.remove_where(store, rule, lambda record: record.version <= rule.horizon)
+    return purged
+
+
+async def _survey(store: LocalStore, rule: Purge) -> Purged:
+    purged = Purged()
+    async for scope, record in sweep.matching(store, rule):
+        purged.records += 1
+        purged.bytes += record.content.size
+        if len(purged.sample) < SAMPLE_SIZE:
+            purged.sample.append(
+                {**scope._asdict(), "key": record.key, "writer": record.writer, "size": record.content.size}
+            )
+    return purged

@@ -1,0 +1,129 @@
+"""Records the server's traffic for `cacheserver tune`, in numbered files of which the oldest are dropped."""
+
+import logging
+from collections import deque
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+
+from xxhash import xxh3_64_intdigest
+
+from cacheserver.eviction.traits import traits
+from cacheserver.model.uses import Kind, Use, View
+from cacheserver.telemetry import events
+
+log = logging.getLogger(__name__)
+
+_BLOCK = 4096
+_MAX_FILE = 8 << 20  # Deleting one must not hold the event loop.
+_MAX_BUFFER = 1 << 20
+
+
+def trace_files(directory: Path) -> list[Path]:
+    """Oldest first."""
+    numbered = (path for path in directory.glob(f"*{events.SUFFIX}") if path.stem.isdecimal())
+    return sorted(numbered, key=lambda path: int(path.stem))
+
+
+def _on_disk(size: int) -> int:
+    return -(-size // _BLOCK) * _BLOCK
+
+
+@lru_cache(maxsize=4096)
+def _describe(view: View, kind: Kind) -> tuple[int, bytes]:
+    """The flags and the chain of an event."""
+    flags = traits(kind, view.ref_kind, view.long_lived[0]) | (view.chain[0].cuda != "cpu") * events.CUDA
+    for position, long_lived in enumerate(view.long_lived[1:]):
+        flags |= long_lived << events.SECOND_LONG_SHIFT + position
+    return flags, b"".join(scope_id[:4] for scope_id in view.scope_ids)
+
+
+class TraceWriter:
+    """An `Observer`. The folder, in whole blocks and with its own, never takes more than `max_bytes`."""
+
+    def __init__(self, directory: Path, max_bytes: int) -> None:
+        self._directory = directory
+        self._budget = max_bytes - _BLOCK
+        self._file_limit = max(_BLOCK, min(_MAX_FILE, self._budget // 8 // _BLOCK * _BLOCK))
+        self._buffer = bytearray()
+        self._number = 0
+        self._written = 0  # To the current file; 0 when there is none.
+        self._unstored = 0
+        self._failing = False
+
+    def hits(self, uses: Sequence[Use]) -> None:
+        for now, view, _, key, kind, digest, size, _, ms, position, tier, _ in uses:
+            flags = events.HIT | position << events.POSITION_SHIFT | (tier == "s3") * events.FROM_S3
+            self._note(now, view, flags, kind, key, digest, size, ms)
+
+    def missed(self, now: float, view: View, tool: str, kind: Kind, count: int) -> None:
+        if kind == Kind.RESULT:
+            self._unstored += count
+
+    def stored(self, use: Use) -> None:
+        # A stored result is also reported as a miss. What is left over was compiled and never uploaded.
+        self._unstored -= use.kind == Kind.RESULT
+        flags = events.STORED | use.replaced * events.REPLACED
+        self._note(use.now, use.view, flags, use.kind, use.key, use.digest, use.blob_size, use.compile_ms)
+
+    def deleted(self, now: float, view: View, key: str) -> None:
+        self._note(now, view, events.DELETED, Kind.RESULT, key, b"", 0, 0)
+
+    def flush(self) -> None:
+        if self._unstored:
+            more, fewer = max(self._unstored, 0), max(-self._unstored, 0)
+            self._buffer += events.encode(0, events.UNSTORED, 0, 0, more, fewer, b"")
+        self._unstored = 0
+        self._write()
+
+    def close(self) -> None:
+        self.flush()
+
+    def _note(
+        self, now: float, view: View, flags: int, kind: Kind, key: str, digest: bytes, size: int, ms: int
+    ) -> None:
+        view_flags, chain = _describe(view, kind)
+        key_hash, short_digest = xxh3_64_intdigest(key.encode()), int.from_bytes(digest[:8], "little")
+        self._buffer += events.encode(now, flags | view_flags, key_hash, short_digest, size, ms, chain)
+        if len(self._buffer) > _MAX_BUFFER:
+            self._write()
+
+    def _write(self) -> None:
+        rest, self._buffer = memoryview(self._buffer), bytearray()
+        try:
+            while rest and self._budget >= _BLOCK:
+                rest = rest[self._append(rest) :]
+                self._failing = False
+        except OSError as error:
+            # The file may end inside an event, so nothing more goes into it.
+            self._written = 0
+            if not self._failing:
+                log.warning("the trace has a gap until %s can be written: %s", self._directory, error)
+            self._failing = True
+
+    def _append(self, data: memoryview) -> int:
+        if not 0 < self._written <= self._file_limit - events.EVENT_SIZE or not self._path.exists():
+            self._start_file()
+        count = (self._file_limit - self._written) // events.EVENT_SIZE * events.EVENT_SIZE
+        with self._path.open("ab") as file:
+            count = file.write(data[:count])
+        self._written += count
+        return count
+
+    @property
+    def _path(self) -> Path:
+        return self._directory / f"{self._number:08}{events.SUFFIX}"
+
+    def _start_file(self) -> None:
+        """Makes room for a whole file first, so that the cap holds at every moment."""
+        self._directory.mkdir(parents=True, exist_ok=True)
+        files = deque((path, path.stat().st_size) for path in trace_files(self._directory))
+        while files and files[-1][1] < len(events.HEADER) + events.EVENT_SIZE:
+            files.pop()[0].unlink()  # A full disk leaves these, and they must not push out what was recorded.
+        self._number = int(files[-1][0].stem) + 1 if files else 1
+        total = sum(_on_disk(size) for _, size in files)
+        while total + self._file_limit > self._budget:
+            path, size = files.popleft()
+            path.unlink()
+            total -= _on_disk(size)
+        self._written = self._path.write_bytes(events.HEADER)

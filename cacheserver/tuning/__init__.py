@@ -1,0 +1,1 @@
+"""`cacheserver tune`: reads a trace, replays it against models of the tiers, and gives advice."""

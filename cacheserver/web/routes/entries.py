@@ -1,0 +1,235 @@
+"""The routes that ccache and sccache use."""
+
+import contextlib
+import time
+from email.utils import formatdate
+from functools import lru_cache
+from urllib.parse import unquote
+
+from aiohttp import web
+
+from cacheserver.auth.grants import Grant
+from cacheserver.model.errors import (
+    BadRequestError,
+    ForbiddenError,
+    NoRouteError,
+    RequestError,
+    TooSlowError,
+)
+from cacheserver.model.uses import View
+from cacheserver.protocol import batch, webdav
+from cacheserver.protocol.keys import FORMS_HELP, Form, split_key
+from cacheserver.protocol.scopes import SpellingError, normalise_project
+from cacheserver.replica.accounting import Visit
+from cacheserver.replica.cache import Cache, Hit, Upload
+from cacheserver.settings.views import BARE_PROJECT
+from cacheserver.telemetry.metrics import Metrics
+from cacheserver.web import sending
+from cacheserver.web.access import Access
+from cacheserver.web.bodies import read_body
+from cacheserver.web.buffers import Buffers
+from cacheserver.web.replies import text_reply, wrong_method
+from cacheserver.web.uploads import Uploads
+
+WEBDAV_METHODS = ("PROPFIND", "MKCOL")
+
+Target = tuple[View, str, Form]  # The str is the key.
+
+_ROOT = "/cache/"
+_METHODS = ["GET", "HEAD", "PUT", "DELETE", *WEBDAV_METHODS]
+_MISS_TEXT = "no such entry"
+_MISS_BODY = f"{_MISS_TEXT}\n".encode()
+_HIT_HEADERS = {
+    "Content-Type": "application/octet-stream",
+    "X-Content-Type-Options": "nosniff",
+    "Vary": "Accept-Encoding",
+}
+
+
+def _head(status: str, headers: dict[str, str]) -> bytes:
+    lines = (f"{name}: {value}\r\n" for name, value in {"Date": "%s", **headers}.items())
+    return f"HTTP/1.1 {status}\r\n{''.join(lines)}\r\n".encode()
+
+
+_HIT = _head("200 OK", {**_HIT_HEADERS, batch.COMPILE_MS_HEADER: "%d", "Content-Length": "%d"})
+_MISS = _head("404 Not Found", {"Content-Type": "text/plain", "Content-Length": str(len(_MISS_BODY))})
+
+
+@lru_cache(maxsize=1)
+def _date(second: int) -> bytes:
+    return formatdate(second, usegmt=True).encode()
+
+
+class EntryRoutes:
+    def __init__(
+        self, cache: Cache, access: Access, uploads: Uploads, buffers: Buffers, metrics: Metrics
+    ) -> None:
+        self._cache = cache
+        self._access = access
+        self._uploads = uploads
+        self._buffers = buffers
+        self._bytes_out = metrics.bytes_out
+        self._quick_hits = metrics.quick_hits
+        self._miss_latency = metrics.latency.labels("not_found")
+
+    async def handle(
+        self, request: web.BaseRequest, path: str, visit: Visit
+    ) -> tuple[str, web.StreamResponse]:
+        """Gives the operation's name, for the latency histogram, and the reply."""
+        method, authorization = request.method, request.headers.get("Authorization")
+        if method in WEBDAV_METHODS:
+            return "probe", await self._webdav(request, path)
+        if path.endswith("/" + webdav.CHECK_NAME):
+            return "probe", await self._check(request, path.removesuffix("/" + webdav.CHECK_NAME))
+        view, key, _ = target = self._locate(path)
+        grant = self._access.reader(authorization, view.chain[0].project)
+        if method in ("GET", "HEAD"):
+            reply = await self._get(request, target, grant, visit)
+            return "probe" if method == "HEAD" else "hit" if reply.status == 200 else "not_found", reply
+        if method == "PUT":
+            await self._put(request, target, grant, visit)
+            return "store", web.Response(status=201)
+        if method == "DELETE":
+            _require_write(grant, view)
+            await self._cache.delete(view, key, grant.writer)
+            return "delete", web.Response(status=204)
+        return "refused", wrong_method(method, _METHODS)
+
+    def shortcut(self, path: str, authorization: str | None, visit: Visit) -> tuple[bytes, bytes] | None:
+        """A GET, if nothing need be waited for. Whatever goes wrong here goes wrong again in `handle`."""
+        started, cache = time.perf_counter(), self._cache
+        try:
+            view, key, form = self._locate(unquote(path) if "%" in path else path)
+            grant = self._access.reader(authorization, view.chain[0].project)
+            located = cache.find(view, key)
+        except Exception:
+            return None
+        if not located:
+            cache.accounting.not_found(view, form, key, visit, will_store=grant.writes(view.chain[0]))
+            self._miss_latency.observe(time.perf_counter() - started)
+            return _MISS % _date(int(time.time())), _MISS_BODY
+        position, found = located
+        body, tier = cache.read_now(found)
+        if body is None:
+            return None
+        cache.used(view, form, position, found, tier, visit)
+        self._quick_hits.add((time.perf_counter() - started, len(body)))
+        return _HIT % (_date(int(time.time())), found.record.compile_ms, len(body)), body
+
+    def _locate(self, path: str) -> Target:
+        """sccache doubles the slash before the key when its endpoint ends in one."""
+        if path.startswith(_ROOT):
+            prefix, key, form = split_key(path[len(_ROOT) :])
+            return self._access.views.of_prefix(prefix.rstrip("/")), key, form
+        with contextlib.suppress(SpellingError):
+            _, key, form = split_key(path)
+            if path.lstrip("/") == key:
+                return self._access.views.bare, key, form
+        if path.startswith(("/cas/", "/ac/", "/~meta/")):
+            raise BadRequestError(f"bad key {path[1:200]!r}: {FORMS_HELP}")
+        raise NoRouteError(
+            f"no route for {path[:200]!r}: an entry is at /cache/<project>/<cuda>/<ref>/<key> or at /<key>, "
+            f"where {FORMS_HELP}"
+        )
+
+    async def _get(
+        self, request: web.BaseRequest, target: Target, grant: Grant, visit: Visit
+    ) -> web.StreamResponse:
+        view, key, form = target
+        hit = await self._cache.open(view, key, zstd=_takes_zstd(request.headers.get("Accept-Encoding")))
+        if not hit:
+            if request.method == "HEAD":
+                self._cache.accounting.probed(view, key)
+            else:
+                self._cache.accounting.not_found(
+                    view, form, key, visit, will_store=grant.writes(view.chain[0])
+                )
+            return text_reply(404, _MISS_TEXT)
+        try:
+            reply, is_sent = await self._send(request, view, grant, hit)
+        finally:
+            sending.close(hit)
+        if is_sent:
+            self._cache.used(view, form, hit.position, hit.found, hit.tier, visit)
+            self._bytes_out.inc(sending.body_size(hit))
+        return reply
+
+    async def _send(
+        self, request: web.BaseRequest, view: View, grant: Grant, hit: Hit
+    ) -> tuple[web.StreamResponse, bool]:
+        headers = {
+            **_HIT_HEADERS,
+            batch.COMPILE_MS_HEADER: str(hit.found.record.compile_ms),
+            "Content-Length": str(sending.body_size(hit)),
+        }
+        if hit.zstd:
+            headers["Content-Encoding"] = "zstd"
+        if request.method == "HEAD":
+            return web.Response(headers=headers), False
+        if isinstance(hit.body, bytes):
+            return web.Response(body=hit.body, headers=headers), True
+        with sending.holding_stream(self._buffers, view, grant):
+            reply = web.StreamResponse(headers=headers)
+            await reply.prepare(request)
+            return reply, await sending.send_body(self._cache, hit, request, reply)
+
+    async def _put(self, request: web.BaseRequest, target: Target, grant: Grant, visit: Visit) -> None:
+        view, key, form = target
+        claim = request.headers.get(batch.COMPILE_MS_HEADER)
+        if claim is not None and not (claim.isascii() and claim.isdigit() and len(claim) < 19):
+            raise BadRequestError(f"{batch.COMPILE_MS_HEADER} must be a whole number of milliseconds")
+        upload = Upload(
+            grant.writer, int(claim) if claim else None, batch.UNASKED_HEADER not in request.headers
+        )
+        try:
+            _require_write(grant, view)
+            self._cache.store.check_room(0, view.long_lived[0])
+            async with self._uploads.receive(request, view.long_lived[0]) as body:
+                # A body may take long, and its token may have been revoked meanwhile.
+                self._access.grant(request, view.chain[0].project)
+                await self._cache.put(view, form, key, body, upload, visit)
+        except (BadRequestError, TooSlowError):
+            raise
+        except RequestError:
+            # The compile ran all the same. An agent reports such misses itself, and a sccache that may
+            # not write has been counted at its 404.
+            counted = claim is not None or (form == "sccache" and not grant.writes(view.chain[0]))
+            if form in ("ccache", "sccache") and not counted:
+                self._cache.accounting.unstored(view, form, visit)
+            raise
+
+    async def _webdav(self, request: web.BaseRequest, path: str) -> web.Response:
+        """A directory's path cannot be told from a ref, so only the project is checked."""
+        project = path[len(_ROOT) :].partition("/")[0] if path.startswith(_ROOT) else ""
+        self._access.reader(request.headers.get("Authorization"), normalise_project(project or BARE_PROJECT))
+        await read_body(request)
+        if request.method == "MKCOL":
+            return web.Response(status=201)
+        return web.Response(status=207, body=webdav.COLLECTION, content_type="application/xml")
+
+    async def _check(self, request: web.BaseRequest, folder: str) -> web.Response:
+        """sccache writes for life if it may write this file at its start."""
+        view, *_ = self._locate(f"{folder}/~meta/check")
+        grant = self._access.reader(request.headers.get("Authorization"), view.chain[0].project)
+        if request.method in ("GET", "HEAD"):
+            return web.Response(body=b"Hello, World!")
+        if request.method not in ("PUT", "DELETE"):
+            return wrong_method(request.method, _METHODS)
+        _require_write(grant, view)
+        await read_body(request)
+        return web.Response(status=201 if request.method == "PUT" else 204)
+
+
+def _require_write(grant: Grant, view: View) -> None:
+    if not grant.writes(scope := view.chain[0]):
+        who = "this token" if grant.writer else "a request without a token"
+        raise ForbiddenError(f"{who} may not write {scope.ref} of project {scope.project}")
+
+
+@lru_cache(maxsize=64)
+def _takes_zstd(accept_encoding: str | None) -> bool:
+    for choice in (accept_encoding or "").lower().replace(" ", "").split(","):
+        name, _, quality = choice.partition(";q=")
+        if name == "zstd":
+            return not quality or bool(quality.strip("0."))
+    return False

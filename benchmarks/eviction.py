@@ -15,14 +15,14 @@ from pathlib import Path
 from cacheserver.eviction.evictor import DEFAULT_POLICY, POLICIES
 from cacheserver.protocol.units import format_size
 from cacheserver.tuning.disk_model import Setup
-from cacheserver.tuning.reference_policies import YARDSTICKS
+from cacheserver.tuning.reference_policies import REFERENCE_POLICIES
 from cacheserver.tuning.study import run, study
 from cacheserver.tuning.tables import HOUR_MS
 from testbed.workloads.jobs import load, write_trace
 from testbed.workloads.shapes import SHAPES
 
 SHARES = (0.1, 0.2, 0.3, 0.5)  # Of the working set: every distinct blob in the trace.
-OTHERS = [policy for policy in (*reversed(POLICIES), *YARDSTICKS) if policy != "lru"]
+OTHERS = [policy for policy in (*reversed(POLICIES), *REFERENCE_POLICIES) if policy != "lru"]
 
 # libCacheSim's miss counts for its CloudPhysics sample, and how far ours may be from them.
 PUBLISHED_SIZES = (128 << 20, 512 << 20, 1024 << 20)

@@ -20,11 +20,12 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from cacheserver.model.uses import Kind, Use
+from cacheserver.model.records import Kind
+from cacheserver.model.uses import Use
 from cacheserver.protocol.scopes import normalise_ref
 from cacheserver.telemetry.trace import TraceWriter
 from testbed.tools import tool
-from testbed.workloads.views import view_of
+from testbed.workloads.jobs import chain_of
 
 ONE_PUSH_SECONDS = 600
 ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
@@ -56,20 +57,20 @@ def pushes(directory, default_ref, since):
 
 
 class Store(HTTPServer):
-    """Serves one compile at a time, in the scope of `view`, and lists what it did."""
+    """Serves one compile at a time, in the scope of `chain`, and lists what it did."""
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
-        self.entries, self.compile_ms, self.requests, self.view = {}, {}, [], None
+        self.entries, self.compile_ms, self.requests, self.chain = {}, {}, [], None
 
     def report(self, writer, now, cpu_ms):
         for key, body, position in self.requests:
-            record = self.view.chain[position or 0], key
+            record = self.chain.scopes[position or 0], key
             if position is None:
                 self.compile_ms[record] = cpu_ms
             blob = body[body.index(ZSTD_MAGIC) : -CHECKSUM_BYTES]
             digest, ms = hashlib.sha256(blob).digest(), self.compile_ms[record]
-            use = Use(now, self.view, "ccache", key, Kind(body[3]), digest, len(blob), len(body), ms)
+            use = Use(now, self.chain, "ccache", key, Kind(body[3]), digest, len(blob), len(body), ms)
             if position is None:
                 writer.stored(use)
             else:
@@ -79,7 +80,7 @@ class Store(HTTPServer):
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        for position, scope in enumerate(self.server.view.chain):
+        for position, scope in enumerate(self.server.chain.scopes):
             if body := self.server.entries.get((scope, self.path)):
                 self.server.requests.append((self.path, body, position))
                 return self.reply(200, body)
@@ -87,7 +88,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_PUT(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
-        self.server.entries[self.server.view.chain[0], self.path] = body
+        self.server.entries[self.server.chain.scopes[0], self.path] = body
         self.server.requests.append((self.path, body, None))
         self.reply(201)
 
@@ -121,7 +122,7 @@ def record(arguments, scratch, store, writer):
     ccache, default_ref, now = tool("ccache", "4.14"), normalise_ref(arguments.default_branch), 0
     for time, ref, commit in tqdm(pushes(arguments.git_dir, default_ref, arguments.since), unit="push"):
         git(arguments.git_dir, "--work-tree", tree, "read-tree", "-u", "--reset", commit, env=environment)
-        store.view = view_of("cpu", ref, default_ref=default_ref)
+        store.chain = chain_of("cpu", ref, default_ref=default_ref)
         sources = sorted({path.relative_to(tree) for glob in arguments.sources for path in tree.glob(glob)})
         now = max(now, time)
         for flags in arguments.flags:

@@ -15,16 +15,16 @@ import psutil
 
 from cacheserver.eviction.evictor import POLICIES, Evictor
 from cacheserver.eviction.traits import traits
-from cacheserver.model.uses import Kind, Use
+from cacheserver.model.records import Kind
+from cacheserver.model.uses import Use
 from cacheserver.telemetry.trace import TraceWriter
 from cacheserver.tuning.disk_model import Setup
 from cacheserver.tuning.reader import TraceReader
-from cacheserver.tuning.reference_policies import YARDSTICKS
+from cacheserver.tuning.reference_policies import REFERENCE_POLICIES
 from cacheserver.tuning.study import run
 from cacheserver.tuning.workload import Workload
-from testbed.workloads.jobs import write_trace
+from testbed.workloads.jobs import chain_of, write_trace
 from testbed.workloads.shapes import SHAPES
-from testbed.workloads.views import view_of
 
 MILLION = 1_000_000
 TRAITS = [
@@ -88,7 +88,7 @@ def replay_speed(folder):
     workload = Workload(islice(TraceReader(folder), MILLION))
     print(f"{len(workload.times):,} requests, manifests included (target: under 10 s for each replay)")
     print(f"  reading, once: {thread_time() - start:.1f} s")
-    for policy in (*POLICIES, *YARDSTICKS):
+    for policy in (*POLICIES, *REFERENCE_POLICIES):
         start = thread_time()
         run(workload, Setup(policy, workload.working_set // 10))
         print(f"  {policy:7} {thread_time() - start:.1f} s", flush=True)
@@ -96,8 +96,8 @@ def replay_speed(folder):
 
 def recording_speed(folder):
     writer = TraceWriter(folder, 64 << 20)
-    view, key = view_of("12.4", "refs/pull/1"), "ab/" + "c" * 38
-    uses = [Use(1.7e9, view, "ccache", key, Kind.RESULT, os.urandom(32), 1, 1, 1, position=1)] * 100
+    chain, key = chain_of("12.4", "refs/pull/1"), "ab/" + "c" * 38
+    uses = [Use(1.7e9, chain, "ccache", key, Kind.RESULT, os.urandom(32), 1, 1, 1, position=1)] * 100
     start = thread_time()
     for _ in range(MILLION // len(uses)):
         writer.hits(uses)

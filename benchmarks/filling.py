@@ -9,10 +9,9 @@ from cacheserver.remote.s3 import S3Store
 from cacheserver.replica.accounting import Visit
 from cacheserver.replica.cache import Upload
 from cacheserver.replica.lifecycle import Replica
-from cacheserver.settings.projects import Project
+from cacheserver.settings.projects import Project, Projects
 from cacheserver.settings.server import Settings
-from cacheserver.settings.values import Bucket
-from cacheserver.settings.views import Views
+from cacheserver.settings.values import BucketUrl
 from cacheserver.telemetry.metrics import Metrics
 from testbed.entries import ccache_entry, ccache_key, noise
 
@@ -32,16 +31,16 @@ def entry(number: int) -> bytes:
 
 
 async def fill_disk(data: Path, count: int) -> None:
-    settings, views = Settings(data_dir=data, disk_size=DISK_SIZE, trace_size=0), Views({}, Project())
+    settings, projects = Settings(data_dir=data, disk_size=DISK_SIZE, trace_size=0), Projects({}, Project())
     with DataDirectory(data).own():
         replica = Replica(settings, None, Metrics())
         await replica.store.disk.residents.load()
 
         async def store(numbers: range) -> None:
             for number in numbers:
-                view = views.of_prefix(_SCOPES[number // ENTRIES_PER_PACK % len(_SCOPES)])
+                chain = projects.chain_of_prefix(_SCOPES[number // ENTRIES_PER_PACK % len(_SCOPES)])
                 await replica.cache.put(
-                    view, "ccache", ccache_key(number), entry(number), Upload("", 1000), Visit()
+                    chain, "ccache", ccache_key(number), entry(number), Upload("", 1000), Visit()
                 )
 
         await asyncio.gather(*(store(range(first, count, 32)) for first in range(32)))
@@ -52,9 +51,9 @@ async def publish(data: Path, bucket: str, endpoint: str) -> None:
     """Uploads a filled directory, and writes a checkpoint."""
     # The pack size follows the bucket's size. This gives small entries as many packs as usual ones.
     size = 16 * ENTRIES_PER_PACK * len(entry(0))
-    settings = Settings(data_dir=data, disk_size=DISK_SIZE, s3_url=Bucket(bucket, ""), s3_size=size)
+    settings = Settings(data_dir=data, disk_size=DISK_SIZE, s3_url=BucketUrl(bucket, ""), s3_size=size)
     metrics = Metrics()
-    objects = S3Store(Bucket(bucket, ""), endpoint, metrics)
+    objects = S3Store(BucketUrl(bucket, ""), endpoint, metrics)
     replica = Replica(settings, objects, metrics, time.time)
     await replica.store.disk.residents.load()
     await replica.remote.drain(3600)

@@ -13,7 +13,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.eviction_history import cpu_ms_of
-from cacheserver.model.uses import Kind
+from cacheserver.model.records import Kind
 from testbed.tools import googletest, tool
 
 FILES_PER_LANGUAGE = 30

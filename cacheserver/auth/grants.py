@@ -51,8 +51,3 @@ def normalise_glob(text: str) -> str:
     glob = text if text.startswith("refs/") else BRANCH_PREFIX + text
     pull = _PULL_GLOB.fullmatch(glob)
     return pull[1] if pull else glob
-
-
-def covers(token_id: str, writer: str) -> bool:
-    """Whether `writer` is this token, or one derived from it."""
-    return token_id in (writer, writer.partition(".")[0])

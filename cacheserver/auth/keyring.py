@@ -22,7 +22,7 @@ from cacheserver.auth.grants import TOKEN_ID
 from cacheserver.protocol.text import decode_text
 
 MIN_SECRET_BYTES = 16
-SETTLE_SECONDS = 600  # How long a new key is given to reach every replica.
+ROLLOUT_SECONDS = 600  # How long a new key is given to reach every replica.
 
 _HEADER = "cacheserver-keys"
 _LIST_LINE = re.compile(rf"{_HEADER}(\s.*)?|(key|revoked)\s.*")
@@ -59,9 +59,9 @@ class Keyring:
     def find(self, key_id: object) -> Key | None:
         return next((key for key in self.keys if key.id == key_id), None)
 
-    def settled_key(self, now: float) -> Key:
+    def signing_key(self, now: float) -> Key:
         """What a replica signs with: the newest key that the other replicas have had time to get."""
-        return next((key for key in reversed(self.keys) if key.added + SETTLE_SECONDS <= now), self.keys[0])
+        return next((key for key in reversed(self.keys) if key.added + ROLLOUT_SECONDS <= now), self.keys[0])
 
     def revokes(self, token_id: str) -> bool:
         return token_id in self.revoked or token_id.partition(".")[0] in self.revoked

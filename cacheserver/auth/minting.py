@@ -43,7 +43,7 @@ class Mint:
             token,
             f"{rule.provider} repository {rule.repository_id}, run {run!r}, event {rule.event(claims)!r}",
         )
-        return token, sign(token, keyring.settled_key(now))
+        return token, sign(token, keyring.signing_key(now))
 
     def derive(self, authorization: str | None, project: str, ref: str, ttl: float) -> tuple[Token, str]:
         parent, key = self._gate.identify(authorization)

@@ -1,7 +1,8 @@
-"""Makes a command's flags from the settings' declaration."""
+"""What the commands share: flags made from the settings' declaration, and the look of progress bars."""
 
 import functools
 import os
+import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -41,3 +42,8 @@ def settings_options(names: Iterable[str] = DECLARATIONS) -> Callable[[Command],
         )(command)
 
     return decorate
+
+
+def bar_options() -> dict[str, Any]:
+    """For tqdm: no bar for a quick job, and few lines in a log."""
+    return {"leave": False, "delay": 1, "mininterval": 0.1 if sys.stderr.isatty() else 10}

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 from tqdm import tqdm
 
-from cacheserver.cli.progress import bar_options
+from cacheserver.cli.options import bar_options
 from cacheserver.eviction.evictor import POLICIES
 from cacheserver.model.errors import SetupError
 from cacheserver.settings import values
@@ -16,11 +16,11 @@ from cacheserver.tuning import tables
 from cacheserver.tuning.advice import Advice, advise
 from cacheserver.tuning.disk_model import Setup
 from cacheserver.tuning.reader import TraceReader
-from cacheserver.tuning.reference_policies import YARDSTICKS
+from cacheserver.tuning.reference_policies import REFERENCE_POLICIES
 from cacheserver.tuning.study import Study, study, usual_lifetimes, usual_sizes
 from cacheserver.tuning.workload import Workload
 
-_ALL_POLICIES = (*POLICIES, *YARDSTICKS)
+_ALL_POLICIES = (*POLICIES, *REFERENCE_POLICIES)
 _SHARE = DECLARATIONS["short_lived_share"]
 
 

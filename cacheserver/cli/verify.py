@@ -6,15 +6,14 @@ import sqlite3
 import click
 from tqdm import tqdm
 
-from cacheserver.cli.options import settings_options
-from cacheserver.cli.progress import bar_options
+from cacheserver.cli.options import bar_options, settings_options
 from cacheserver.local.directory import DataDirectory
 from cacheserver.model.errors import SetupError
 from cacheserver.protocol.units import format_size
 from cacheserver.remote.objects import StoreError
 from cacheserver.replica import verifying
 from cacheserver.settings.server import Settings
-from cacheserver.settings.values import Bucket
+from cacheserver.settings.values import BucketUrl
 from cacheserver.telemetry.metrics import Metrics
 
 
@@ -51,7 +50,7 @@ def _check_disk(directory: DataDirectory) -> int:
     return problems
 
 
-async def _check_bucket(bucket: Bucket, endpoint: str | None) -> int:
+async def _check_bucket(bucket: BucketUrl, endpoint: str | None) -> int:
     from cacheserver.remote.s3 import S3Store
 
     objects, problems = S3Store(bucket, endpoint, Metrics()), 0

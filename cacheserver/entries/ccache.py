@@ -11,7 +11,7 @@ import xxhash
 
 from cacheserver.entries.envelope import Layout, Read, Run, chunks
 from cacheserver.model.errors import DamagedEntryError
-from cacheserver.model.uses import Kind
+from cacheserver.model.records import Kind
 
 _START = b"\xcc\xac\x01"
 _VERSION_AT = 15

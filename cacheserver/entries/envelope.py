@@ -11,7 +11,7 @@ import struct
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from cacheserver.model.uses import Kind
+from cacheserver.model.records import Kind
 
 # Gives `size` bytes from `offset`, or fewer at the end.
 Read = Callable[[int, int], bytes]

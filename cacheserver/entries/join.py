@@ -36,10 +36,10 @@ def checksum_of(key: str, content: Content, read: Read) -> int:
 
 def join(key: str, content: Content, blob: bytes | bytearray, *, decompress: bool = True) -> bytes:
     if content.envelope:
-        view = memoryview(blob)
+        whole = memoryview(blob)
         parts: list[bytes | memoryview] = []
         for literal, offset, size in envelope.decode(content.envelope, len(blob)):
-            parts += literal, view[offset : offset + size]
+            parts += literal, whole[offset : offset + size]
         joined = b"".join(parts)
     else:
         joined = bytes(blob)

@@ -9,7 +9,7 @@ from itertools import pairwise
 
 from cacheserver.entries.envelope import Layout, Read, Run, chunks
 from cacheserver.model.errors import DamagedEntryError
-from cacheserver.model.uses import Kind
+from cacheserver.model.records import Kind
 
 _LOCAL = struct.Struct("<4s22xHH")  # signature, name size, extra size
 _CENTRAL = struct.Struct("<4s6xH4xII4xHHH8xI")  # signature, method, CRC, size, three sizes, offset

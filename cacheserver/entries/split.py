@@ -10,15 +10,14 @@ from cacheserver.entries import ccache, envelope, sccache
 from cacheserver.entries.envelope import Layout, Piece, Read, chunks
 from cacheserver.entries.join import checksum_of
 from cacheserver.model.errors import DamagedEntryError
-from cacheserver.model.records import Content, Encoding
-from cacheserver.model.uses import Kind
+from cacheserver.model.records import Content, Encoding, Kind
 from cacheserver.protocol.keys import Form
 
 _SAMPLE_SIZE = 4096
 _MAX_MOVED_IN_MEMORY = 8 << 20
 
 
-class Plan(NamedTuple):
+class Parsed(NamedTuple):
     """A checked entry, and how it is to be stored."""
 
     key: str
@@ -28,7 +27,7 @@ class Plan(NamedTuple):
     compress: bool
 
 
-def plan(key: str, form: Form, read: Read, size: int) -> Plan:
+def parse(key: str, form: Form, read: Read, size: int) -> Parsed:
     """Raises DamagedEntryError for an entry that is not what it says it is."""
     layout = None
     if form == "ccache":
@@ -44,7 +43,7 @@ def plan(key: str, form: Form, read: Read, size: int) -> Plan:
     ):
         layout = envelope.whole(size, Kind.META if form == "meta" else Kind.RESULT)
     compress = not layout.compressed and _looks_compressible(read, *layout.runs[0])
-    return Plan(key, size, layout, envelope.cut(layout.runs, read, size), compress)
+    return Parsed(key, size, layout, envelope.cut(layout.runs, read, size), compress)
 
 
 def reader(data: bytes) -> Read:
@@ -53,11 +52,11 @@ def reader(data: bytes) -> Read:
 
 def split(key: str, form: Form, entry: bytes) -> tuple[Content, bytes]:
     read = reader(entry)
-    planned = plan(key, form, read, len(entry))
-    blob = b"".join(read(*run) for run in planned.layout.runs)
-    compressed = planned.compress and len(smaller := zstandard.compress(blob)) < len(blob)
+    parsed = parse(key, form, read, len(entry))
+    blob = b"".join(read(*run) for run in parsed.layout.runs)
+    compressed = parsed.compress and len(smaller := zstandard.compress(blob)) < len(blob)
     blob = smaller if compressed else blob
-    return _describe(planned, reader(blob), len(blob), compressed), blob
+    return _describe(parsed, reader(blob), len(blob), compressed), blob
 
 
 def file_reader(file: BinaryIO) -> Read:
@@ -68,10 +67,10 @@ def file_reader(file: BinaryIO) -> Read:
     return read
 
 
-def split_in_place(planned: Plan, file: BinaryIO) -> Content:
+def split_in_place(parsed: Parsed, file: BinaryIO) -> Content:
     """Rewrites a file that holds the entry so that it holds the blob, with no second copy on disk."""
     read = file_reader(file)
-    first, *others = planned.layout.runs
+    first, *others = parsed.layout.runs
     rest = b"".join(read(*run) for run in others)
     if first.offset:
         position = 0
@@ -80,17 +79,17 @@ def split_in_place(planned: Plan, file: BinaryIO) -> Content:
             position += file.write(chunk)
     file.seek(first.size)
     file.write(rest)
-    return _describe(planned, read, file.truncate(), compressed=False)
+    return _describe(parsed, read, file.truncate(), compressed=False)
 
 
-def split_compressed(planned: Plan, read: Read, target: BinaryIO) -> Content | None:
+def split_compressed(parsed: Parsed, read: Read, target: BinaryIO) -> Content | None:
     """Writes the compressed blob to `target`. Gives up, with None, before it outgrows the plain one."""
-    (run,) = planned.layout.runs
+    (run,) = parsed.layout.runs
     for part in _compress(chunks(read, *run), run.size):
         if target.tell() + len(part) >= run.size:
             return None
         target.write(part)
-    return _describe(planned, file_reader(target), target.tell(), compressed=True)
+    return _describe(parsed, file_reader(target), target.tell(), compressed=True)
 
 
 def _compress(plain: Iterable[bytes], size: int) -> Iterable[bytes]:
@@ -100,15 +99,15 @@ def _compress(plain: Iterable[bytes], size: int) -> Iterable[bytes]:
     yield compressor.flush()
 
 
-def _describe(planned: Plan, read_blob: Read, blob_size: int, compressed: bool) -> Content:
-    pieces = planned.pieces
+def _describe(parsed: Parsed, read_blob: Read, blob_size: int, compressed: bool) -> Content:
+    pieces = parsed.pieces
     if compressed:
         pieces = [pieces[0]._replace(size=blob_size), *pieces[1:]]
     encoded = envelope.encode(pieces)
     encoding = Encoding.ZSTD if compressed else Encoding.PLAIN
     digest = _sha256(chunks(read_blob, 0, blob_size))
-    content = Content(digest, encoded, encoding, planned.layout.kind, planned.size, blob_size, 0)
-    return content._replace(checksum=checksum_of(planned.key, content, read_blob))
+    content = Content(digest, encoded, encoding, parsed.layout.kind, parsed.size, blob_size, 0)
+    return content._replace(checksum=checksum_of(parsed.key, content, read_blob))
 
 
 def _looks_compressible(read: Read, offset: int, size: int) -> bool:

@@ -3,7 +3,7 @@
 bit 0: the scope is long-lived;  bits 1-2: the kind of entry;  bits 3-5: the kind of ref that asks
 """
 
-from cacheserver.model.uses import Kind
+from cacheserver.model.records import Kind
 from cacheserver.protocol.scopes import RefKind
 
 LONG_LIVED = 1

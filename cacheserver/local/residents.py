@@ -32,7 +32,7 @@ class Residents:
         self._early_adds: dict[int, tuple[int, int, int, float]] = {}
         self._early_hits: list[tuple[int, int, float]] = []
         self._early_removals: set[int] = set()
-        self._hits = Deferred(self._apply_hits)  # Settled before any slot changes hands.
+        self._hits = Deferred(self._apply_hits)  # Flushed before any slot changes hands.
         self._changed = False
 
     def free_slot(self) -> int:
@@ -44,7 +44,7 @@ class Residents:
         return slot
 
     def add(self, slot: int, room: int, compile_ms: int, traits: int, now: float) -> None:
-        self._hits.settle()
+        self._hits.flush()
         if not self.loaded.is_set():
             self._early_adds[slot] = room, compile_ms, traits, now
             return
@@ -57,7 +57,7 @@ class Residents:
         self._hits.add((slot, traits, now))
 
     def remove(self, slot: int) -> None:
-        self._hits.settle()
+        self._hits.flush()
         if not self.loaded.is_set():
             self._early_removals.add(slot)
         elif slot < len(self._known) and self._known[slot]:
@@ -65,7 +65,7 @@ class Residents:
             self._free(slot)
 
     def evict(self, now: float, pinned: Container[int], incoming_short: int) -> tuple[int, float] | None:
-        self._hits.settle()
+        self._hits.flush()
         if victim := self._evictor.evict(now, pinned, incoming_short):
             self._free(victim[0])
         return victim
@@ -76,7 +76,7 @@ class Residents:
             saved = await asyncio.to_thread(self._state_path.read_bytes)
         for _ in self._evictor.load(self._old_rows(), saved):
             await asyncio.sleep(0)
-        self._hits.settle()
+        self._hits.flush()
         self.loaded.set()
         self._next_slot = 1
         for slot, details in self._early_adds.items():
@@ -87,7 +87,7 @@ class Residents:
         self._early_adds, self._early_hits, self._early_removals = {}, [], set()
 
     async def save(self) -> None:
-        self._hits.settle()
+        self._hits.flush()
         if not self._changed:
             return
         self._changed = False

@@ -50,27 +50,27 @@ class Spool:
     async def make_blob(self, key: str, form: Form) -> Content:
         """Checks the entry in the file, and leaves its blob there."""
         with self._disk.writing(), self.path.open("r+b") as file:
-            planned = await asyncio.to_thread(split.plan, key, form, split.file_reader(file), self.size)
-            if planned.compress and (content := await self._compress(planned)):
+            parsed = await asyncio.to_thread(split.parse, key, form, split.file_reader(file), self.size)
+            if parsed.compress and (content := await self._compress(parsed)):
                 return content
-            return await asyncio.to_thread(split.split_in_place, planned, file)
+            return await asyncio.to_thread(split.split_in_place, parsed, file)
 
-    async def _compress(self, planned: split.Plan) -> Content | None:
+    async def _compress(self, parsed: split.Parsed) -> Content | None:
         try:
             await self._claim(self._claimed)
         except UnavailableError:
             return None  # No room for both forms at once.
-        return await asyncio.to_thread(_compress_file, planned, self.path, self._disk.files.incoming_path())
+        return await asyncio.to_thread(_compress_file, parsed, self.path, self._disk.files.incoming_path())
 
     async def _claim(self, room: int) -> None:
         await self._disk.claim(room, self._long_lived)
         self._claimed += room
 
 
-def _compress_file(planned: split.Plan, path: Path, scratch: Path) -> Content | None:
+def _compress_file(parsed: split.Parsed, path: Path, scratch: Path) -> Content | None:
     try:
         with path.open("rb") as plain, scratch.open("w+b") as target:
-            content = split.split_compressed(planned, split.file_reader(plain), target)
+            content = split.split_compressed(parsed, split.file_reader(plain), target)
         if content:
             scratch.replace(path)
         return content

@@ -11,8 +11,7 @@ from cacheserver.local.disk import Disk
 from cacheserver.local.index import Found, Index, row_key, to_row
 from cacheserver.local.spool import Spool
 from cacheserver.model.errors import UnavailableError
-from cacheserver.model.records import MICROSECONDS, UNPUBLISHED, Content, Purge, Purges, Record
-from cacheserver.model.uses import Kind
+from cacheserver.model.records import MICROSECONDS, UNPUBLISHED, Content, Kind, Purge, Purges, Record
 from cacheserver.protocol.scopes import Scope
 from cacheserver.protocol.units import format_size
 from cacheserver.settings.server import Settings

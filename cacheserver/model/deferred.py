@@ -13,7 +13,7 @@ _MAX_WAITING = 128  # A few milliseconds of work at most.
 
 
 class Deferred(Generic[T]):
-    """Its owner settles it before anything that reads the result, or that must come after it."""
+    """Its owner flushes it before anything that reads the result, or that must come after it."""
 
     def __init__(self, work: Callable[[list[T]], None]) -> None:
         self._work = work
@@ -22,9 +22,9 @@ class Deferred(Generic[T]):
     def add(self, item: T) -> None:
         self._waiting.append(item)
         if len(self._waiting) >= _MAX_WAITING:
-            self.settle()
+            self.flush()
 
-    def settle(self) -> None:
+    def flush(self) -> None:
         if self._waiting:
             waiting, self._waiting = self._waiting, []
             self._work(waiting)

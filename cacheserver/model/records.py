@@ -10,7 +10,6 @@ from collections.abc import Iterable
 from enum import IntEnum
 from typing import NamedTuple
 
-from cacheserver.auth.grants import covers
 from cacheserver.protocol.scopes import Scope
 
 UNPUBLISHED = 0  # The pack of a record that is only on this disk.
@@ -18,6 +17,14 @@ MICROSECONDS = 1_000_000
 
 # A replica publishes only while its clock is this close to S3's, in seconds.
 MAX_SKEW = 120
+
+
+class Kind(IntEnum):
+    """What an entry is. The values are stored."""
+
+    RESULT = 0
+    MANIFEST = 1
+    META = 2
 
 
 class Encoding(IntEnum):
@@ -61,6 +68,11 @@ class Record(NamedTuple):
 
 def scope_id(scope: Scope) -> bytes:
     return hashlib.sha256("\n".join(scope).encode()).digest()[:16]
+
+
+def covers(token_id: str, writer: str) -> bool:
+    """Whether `writer` is this token, or one derived from it."""
+    return token_id in (writer, writer.partition(".")[0])
 
 
 class Purge(NamedTuple):

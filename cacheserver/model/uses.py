@@ -1,26 +1,18 @@
-"""What happened to the cache, as metrics, the trace and the status page hear of it."""
+"""Who used which entry, as the metrics, the trace and the status page hear of it."""
 
 from collections.abc import Sequence
-from enum import IntEnum
 from typing import Literal, NamedTuple, Protocol
 
+from cacheserver.model.records import Kind
 from cacheserver.protocol.scopes import RefKind, Scope
 
 Tier = Literal["memory", "disk", "s3", "prefetch"]
 
 
-class Kind(IntEnum):
-    """What an entry is. The values are stored."""
+class Chain(NamedTuple):
+    """The scopes that a request reads, in the order in which they are tried. It writes only the first."""
 
-    RESULT = 0
-    MANIFEST = 1
-    META = 2
-
-
-class View(NamedTuple):
-    """The cache as one request sees it: a URL's scope, read with its project's settings."""
-
-    chain: tuple[Scope, ...]  # The request's own scope is the first.
+    scopes: tuple[Scope, ...]
     scope_ids: tuple[bytes, ...]  # 16 bytes for each scope of the chain.
     places: tuple[str, ...]  # "own", "base" or "default" for each.
     ref_kind: RefKind  # Of the request's own ref.
@@ -31,7 +23,7 @@ class Use(NamedTuple):
     """One entry that was served or stored."""
 
     now: float
-    view: View
+    chain: Chain
     tool: str  # "ccache", "sccache" or "other".
     key: str
     kind: Kind
@@ -53,8 +45,8 @@ class Observer(Protocol):
 
     def hits(self, uses: Sequence[Use]) -> None: ...
 
-    def missed(self, now: float, view: View, tool: str, kind: Kind, count: int) -> None: ...
+    def missed(self, now: float, chain: Chain, tool: str, kind: Kind, count: int) -> None: ...
 
     def stored(self, use: Use) -> None: ...
 
-    def deleted(self, now: float, view: View, key: str) -> None: ...
+    def deleted(self, now: float, chain: Chain, key: str) -> None: ...

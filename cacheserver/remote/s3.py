@@ -17,7 +17,7 @@ from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 from urllib3.exceptions import HTTPError
 
 from cacheserver.remote.objects import ObjectInfo, StoreError
-from cacheserver.settings.values import Bucket
+from cacheserver.settings.values import BucketUrl
 from cacheserver.telemetry.metrics import Metrics
 
 T = TypeVar("T")
@@ -40,7 +40,7 @@ _ADVICE = {
 
 
 class S3Store:
-    def __init__(self, bucket: Bucket, endpoint: str | None, metrics: Metrics) -> None:
+    def __init__(self, bucket: BucketUrl, endpoint: str | None, metrics: Metrics) -> None:
         self.skew = 0.0
         self._bucket = bucket
         self._endpoint = endpoint

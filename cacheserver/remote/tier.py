@@ -18,7 +18,7 @@ from cacheserver.remote.fetcher import Fetcher
 from cacheserver.remote.follower import FOLLOW_SECONDS, Follower
 from cacheserver.remote.objects import ObjectStore, StoreError
 from cacheserver.remote.uploader import PACK_SIZE, Uploader
-from cacheserver.replica.background import Chores
+from cacheserver.replica.background import Background
 from cacheserver.settings.server import Settings
 from cacheserver.telemetry.metrics import Metrics
 
@@ -56,15 +56,15 @@ class RemoteTier:
             return True
         return waited > (_LONGEST_FIRST_READ if self.follower.has_answered else WAIT_SECONDS)
 
-    def start(self, chores: Chores) -> None:
+    def start(self, background: Background) -> None:
         def every(seconds: float, activity: str, work: Callable[[], Awaitable[object]], first: float) -> None:
-            chores.every(seconds, lambda: self.bucket.attempt(activity, work), first=first)
+            background.every(seconds, lambda: self.bucket.attempt(activity, work), first=first)
 
         every(FOLLOW_SECONDS, "following the bucket", self.follower.follow, 0)
         every(0.25, "uploading", self._upload, 0)
         every(min(5, self._retention.ttl / 10), "expiring packs", self._expire_at_leisure, 1)
         every(600, "keeping checkpoints", self._keep_checkpoints, random.uniform(30, 600))
-        chores.every(0.25, self.copier.copy)
+        background.every(0.25, self.copier.copy)
 
     async def expire(self) -> None:
         self.fetcher.ranges.expire()

@@ -12,7 +12,7 @@ from cacheserver.telemetry.metrics import Metrics
 log = logging.getLogger(__name__)
 
 
-class Chores:
+class Background:
     def __init__(self, metrics: Metrics) -> None:
         self._metrics = metrics
         self._tasks: set[asyncio.Task[None]] = set()

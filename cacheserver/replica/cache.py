@@ -17,8 +17,8 @@ from cacheserver.local.spool import Spool
 from cacheserver.local.store import LocalStore, version_at
 from cacheserver.model.errors import RequestError
 from cacheserver.model.limits import SMALL_ENTRY_SIZE
-from cacheserver.model.records import TOMBSTONE, UNPUBLISHED, Encoding, Record
-from cacheserver.model.uses import Kind, Tier, View
+from cacheserver.model.records import TOMBSTONE, UNPUBLISHED, Encoding, Kind, Record
+from cacheserver.model.uses import Chain, Tier
 from cacheserver.protocol.keys import Form
 from cacheserver.remote.objects import StoreError
 from cacheserver.remote.tier import RemoteTier
@@ -69,9 +69,9 @@ class Cache:
 
     # Reading
 
-    def find(self, view: View, key: str, start: int = 0) -> tuple[int, Found] | None:
-        for position in range(start, len(view.chain)):
-            if found := self.store.find(view.scope_ids[position], view.chain[position], key):
+    def find(self, chain: Chain, key: str, start: int = 0) -> tuple[int, Found] | None:
+        for position in range(start, len(chain.scopes)):
+            if found := self.store.find(chain.scope_ids[position], chain.scopes[position], key):
                 return position, found
         return None
 
@@ -92,15 +92,15 @@ class Cache:
         return None, "disk"
 
     async def open(
-        self, view: View, key: str, start: int = 0, *, zstd: bool = False, bulk: bool = False
+        self, chain: Chain, key: str, start: int = 0, *, zstd: bool = False, bulk: bool = False
     ) -> Hit | None:
         """The first entry of the chain that can be read. `zstd`: the client takes it compressed."""
-        while located := self.find(view, key, start):
+        while located := self.find(chain, key, start):
             position, found = located
             content = found.record.content
             as_stored = zstd and content.encoding == Encoding.ZSTD and not content.envelope
             hit = None if as_stored else self.open_now(position, found)
-            if hit := hit or await self._open_slowly(view, position, found, as_stored, bulk):
+            if hit := hit or await self._open_slowly(chain, position, found, as_stored, bulk):
                 return hit
             start = position + 1
         return None
@@ -108,20 +108,20 @@ class Cache:
     def chunks(self, hit: Hit, stream: Stream) -> AsyncIterator[bytes]:
         return stream.chunks(lambda: self._heal(hit.found.record, "corrupt_blob"), decompress=not hit.zstd)
 
-    def used(self, view: View, form: Form, position: int, found: Found, tier: Tier, visit: Visit) -> None:
-        self.keep_warm(view, position, found)
-        self.accounting.hit(view, form, found.record, position, tier, visit)
+    def used(self, chain: Chain, form: Form, position: int, found: Found, tier: Tier, visit: Visit) -> None:
+        self.keep_warm(chain, position, found)
+        self.accounting.hit(chain, form, found.record, position, tier, visit)
 
-    def keep_warm(self, view: View, position: int, found: Found) -> None:
+    def keep_warm(self, chain: Chain, position: int, found: Found) -> None:
         """Tells eviction and expiry of a hit."""
-        traits = _traits(found.record.content.kind, view.ref_kind, view.long_lived[position])
+        traits = _traits(found.record.content.kind, chain.ref_kind, chain.long_lived[position])
         if found.slot is not None:
             self.store.disk.residents.hit(found.slot, traits, self._clock())
         if self.remote:
             self.remote.copier.note_hit(found, traits)
 
     async def _open_slowly(
-        self, view: View, position: int, found: Found, zstd: bool, bulk: bool
+        self, chain: Chain, position: int, found: Found, zstd: bool, bulk: bool
     ) -> Hit | None:
         record = found.record
         if found.slot is not None:
@@ -136,7 +136,7 @@ class Cache:
                 log.warning("cannot read a blob: %s", error)
         if not self.remote or record.pack == UNPUBLISHED:
             return None
-        traits = _traits(record.content.kind, view.ref_kind, view.long_lived[position])
+        traits = _traits(record.content.kind, chain.ref_kind, chain.long_lived[position])
         try:
             body = await self.remote.fetcher.fetch(record, traits, bulk=bulk)
             if isinstance(body, bytes):
@@ -181,10 +181,10 @@ class Cache:
     # Writing
 
     async def put(
-        self, view: View, form: Form, key: str, body: bytes | Spool, upload: Upload, visit: Visit
+        self, chain: Chain, form: Form, key: str, body: bytes | Spool, upload: Upload, visit: Visit
     ) -> None:
         """Returns once the entry would survive a killed process."""
-        compile_ms, missed = self.accounting.judge_store(view, form, key, upload.claim_ms, visit)
+        compile_ms, missed = self.accounting.judge_store(chain, form, key, upload.claim_ms, visit)
         blob: bytes | Spool = body
         if isinstance(body, Spool):
             content = await body.make_blob(key, form)
@@ -192,23 +192,23 @@ class Cache:
             content, blob = split.split(key, form, body)
         else:
             content, blob = await asyncio.to_thread(split.split, key, form, body)
-        long_lived = view.long_lived[0]
+        long_lived = chain.long_lived[0]
         record = Record(
-            view.scope_ids[0], key, self._version(), content, compile_ms, upload.writer, long_lived, own=True
+            chain.scope_ids[0], key, self._version(), content, compile_ms, upload.writer, long_lived, own=True
         )
         is_new, replaced = await self.store.write(
-            view.chain[0], record, blob, _traits(Kind(content.kind), view.ref_kind, long_lived)
+            chain.scopes[0], record, blob, _traits(Kind(content.kind), chain.ref_kind, long_lived)
         )
         self.accounting.stored(
-            view, form, record, is_new=is_new, replaced=replaced, missed=missed and upload.asked
+            chain, form, record, is_new=is_new, replaced=replaced, missed=missed and upload.asked
         )
 
-    async def delete(self, view: View, key: str, writer: str) -> None:
+    async def delete(self, chain: Chain, key: str, writer: str) -> None:
         record = Record(
-            view.scope_ids[0], key, self._version(), TOMBSTONE, 0, writer, view.long_lived[0], own=True
+            chain.scope_ids[0], key, self._version(), TOMBSTONE, 0, writer, chain.long_lived[0], own=True
         )
-        await self.store.write(view.chain[0], record, None, 0)
-        self.accounting.deleted(view, key)
+        await self.store.write(chain.scopes[0], record, None, 0)
+        self.accounting.deleted(chain, key)
 
     def _version(self) -> int:
         return version_at(self.remote.bucket.now() if self.remote else self._clock())

@@ -1,4 +1,4 @@
-"""One replica's storage, put together, with the chores that keep it in order."""
+"""One replica's storage, put together, with the background work that keeps it in order."""
 
 import contextlib
 import sqlite3
@@ -14,12 +14,12 @@ from cacheserver.remote.objects import ObjectStore
 from cacheserver.remote.tier import RemoteTier
 from cacheserver.replica import purging
 from cacheserver.replica.accounting import Accounting
-from cacheserver.replica.background import Chores
+from cacheserver.replica.background import Background
 from cacheserver.replica.cache import Cache
 from cacheserver.settings.server import Settings
 from cacheserver.status.history import History
-from cacheserver.status.storage import S3Storage, Storage
-from cacheserver.telemetry.metrics import Metrics, TrafficMetrics
+from cacheserver.status.report import S3Storage, Storage
+from cacheserver.telemetry.metrics import Metrics, UseMetrics
 from cacheserver.telemetry.trace import TraceWriter
 
 _SWEEP_REST = 10  # The sweep takes a tenth of a core at most.
@@ -43,31 +43,31 @@ class Replica:
         self._trace = (
             TraceWriter(store.directory.trace, settings.trace_limit) if settings.trace_limit else None
         )
-        observers: list[Observer] = [TrafficMetrics(metrics), self.history, *filter(None, [self._trace])]
+        observers: list[Observer] = [UseMetrics(metrics), self.history, *filter(None, [self._trace])]
         accounting = Accounting(observers, metrics, store.disk.ghosts, clock)
         self.cache = Cache(store, MemoryTier(settings.memory_size), self.remote, accounting, metrics, clock)
-        self.chores = Chores(metrics)
+        self.background = Background(metrics)
 
     def start(self) -> None:
-        chores, disk = self.chores, self.store.disk
-        chores.once(self._load)
-        chores.every(1, self._tick)
-        chores.every(30, self.history.save)
-        chores.every(120, disk.residents.save)
-        chores.every(60, self._sweep_if_needed, first=5)
-        chores.every(86400, lambda: sweep.sweep_rows(self.store, rest=_SWEEP_REST))
-        chores.every(0.5, lambda: sweep.trim_short_lived(self.store))
+        background, disk = self.background, self.store.disk
+        background.once(self._load)
+        background.every(1, self._tick)
+        background.every(30, self.history.save)
+        background.every(120, disk.residents.save)
+        background.every(60, self._sweep_if_needed, first=5)
+        background.every(86400, lambda: sweep.sweep_rows(self.store, rest=_SWEEP_REST))
+        background.every(0.5, lambda: sweep.trim_short_lived(self.store))
         if self.remote:
-            self.remote.start(chores)
+            self.remote.start(background)
 
     async def stop(self, drain_seconds: float) -> None:
-        await self.chores.stop()
+        await self.background.stop()
         with contextlib.suppress(sqlite3.DatabaseError):
             if self.remote:
                 await self.remote.drain(drain_seconds)
         if self.remote:
             await self.remote.fetcher.close()
-        self.settle()
+        self.flush()
         await self.store.disk.residents.save()
         await self.history.save()
         if self._trace:
@@ -77,14 +77,14 @@ class Replica:
     async def purge(self, rule: Purge, dry_run: bool) -> purging.Purged:
         return await purging.purge(self.store, self.remote, rule, self._clock, dry_run=dry_run)
 
-    def settle(self) -> None:
+    def flush(self) -> None:
         """Brings the metrics, the history and the trace up to date."""
-        self.cache.accounting.settle()
-        self._metrics.quick_hits.settle()
+        self.cache.accounting.flush()
+        self._metrics.quick_hits.flush()
 
     def measure(self) -> Storage:
         """Reads how full everything is, for the status page, and sets the gauges."""
-        self.settle()
+        self.flush()
         metrics, settings, memory = self._metrics, self._settings, self.cache.memory
         totals, s3 = self.store.index.totals(), None
         metrics.disk_used.set(used := self.store.disk.used)
@@ -114,7 +114,7 @@ class Replica:
         await sweep.sweep_files(self.store)
 
     async def _tick(self) -> None:
-        self.settle()
+        self.flush()
         if self._trace:
             self._trace.flush()
         self.store.disk.measure()

@@ -1,10 +1,25 @@
-"""The `[projects.NAME]` tables."""
+"""The `[projects.NAME]` tables, and the chain that they make of a URL's scope."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from functools import lru_cache
 from typing import Any
 
 from cacheserver.auth.rules import OidcRule, parse_rules
-from cacheserver.protocol.scopes import BRANCH_PREFIX, normalise_branch, normalise_project
+from cacheserver.model.records import scope_id
+from cacheserver.model.uses import Chain
+from cacheserver.protocol.scopes import (
+    BRANCH_PREFIX,
+    Address,
+    Scope,
+    normalise_branch,
+    normalise_project,
+    parse_prefix,
+    ref_kind,
+)
+
+BARE_PROJECT = "default"  # Of a URL that is a key alone.
 
 
 @dataclass(frozen=True)
@@ -13,6 +28,39 @@ class Project:
     long_lived: tuple[str, ...] = ("*",)  # Globs over full refs.
     anonymous_read: bool = False
     oidc: tuple[OidcRule, ...] = ()
+
+    def is_long_lived(self, ref: str) -> bool:
+        kind = ref_kind(ref, self.default_ref)
+        return kind == "default" or (
+            kind == "branch" and any(fnmatchcase(ref, glob) for glob in self.long_lived)
+        )
+
+
+class Projects:
+    """Every project's settings. One that has no table of its own gets `fallback`."""
+
+    def __init__(self, projects: Mapping[str, Project], fallback: Project) -> None:
+        self._projects = projects
+        self._fallback = fallback
+        self.chain_of_prefix = lru_cache(maxsize=4096)(lambda prefix: self.chain_of(parse_prefix(prefix)))
+        self.bare_chain = self.chain_of(
+            Address(Scope(BARE_PROJECT, "cpu", self.get(BARE_PROJECT).default_ref))
+        )
+
+    def get(self, name: str) -> Project:
+        return self._projects.get(name, self._fallback)
+
+    def chain_of(self, address: Address) -> Chain:
+        project = self.get(address.scope.project)
+        scopes = address.chain(project.default_ref)
+        places = ["default" if scope.ref == project.default_ref else "base" for scope in scopes[1:]]
+        return Chain(
+            scopes=scopes,
+            scope_ids=tuple(map(scope_id, scopes)),
+            places=("own", *places),
+            ref_kind=ref_kind(address.scope.ref, project.default_ref),
+            long_lived=tuple(project.is_long_lived(scope.ref) for scope in scopes),
+        )
 
 
 def parse_projects(tables: object, fallback: Project) -> dict[str, Project]:

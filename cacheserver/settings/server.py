@@ -60,7 +60,7 @@ class Settings:
         values.size(), "256MiB", "SIZE", "The trace for `tune`; at most 2% of the disk size. 0 turns it off."
     )
 
-    s3_url: values.Bucket | None = _optional(values.bucket, "URL", "s3://BUCKET/PREFIX behind the disk.")
+    s3_url: values.BucketUrl | None = _optional(values.bucket, "URL", "s3://BUCKET/PREFIX behind the disk.")
     s3_endpoint: str | None = _optional(values.http_url, "URL", "The address of a store other than AWS.")
     s3_ttl: float = _setting(
         values.duration(1), "30d", "DURATION", "How long the bucket keeps an entry that is not hit."

@@ -15,7 +15,7 @@ class Listen(NamedTuple):
     port: int
 
 
-class Bucket(NamedTuple):
+class BucketUrl(NamedTuple):
     name: str
     prefix: str  # Empty, or ending in a slash.
 
@@ -31,12 +31,12 @@ def listen(text: str) -> Listen:
     return Listen(host, int(match[2]))
 
 
-def bucket(text: str) -> Bucket:
+def bucket(text: str) -> BucketUrl:
     match = re.fullmatch(r"s3://([A-Za-z0-9][\w.-]*)(?:/(.*))?", text)
     if not match:
         raise ValueError(f"{text!r} is not s3://BUCKET or s3://BUCKET/PREFIX")
     prefix = (match[2] or "").strip("/")
-    return Bucket(match[1], prefix and prefix + "/")
+    return BucketUrl(match[1], prefix and prefix + "/")
 
 
 def http_url(text: str) -> str:

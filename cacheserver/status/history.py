@@ -9,10 +9,11 @@ from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
 
-from cacheserver.model.uses import Kind, Use, View
+from cacheserver.model.records import Kind
+from cacheserver.model.uses import Chain, Use
 from cacheserver.protocol.scopes import Scope
 from cacheserver.status.jobs import Job
-from cacheserver.status.series import Series, fold
+from cacheserver.status.series import Series, merge_idle_rows
 from cacheserver.status.snapshot import Snapshot, decode, encode
 
 log = logging.getLogger(__name__)
@@ -38,21 +39,21 @@ class History:
         self._table, self._jobs = self._load()
 
     def hits(self, uses: Sequence[Use]) -> None:
-        for (view, minute, kind), run in groupby(uses, lambda use: (use.view, use.now // 60, use.kind)):
+        for (chain, minute, kind), run in groupby(uses, lambda use: (use.chain, use.now // 60, use.kind)):
             if kind == Kind.RESULT:
                 compile_times = [use.compile_ms for use in run]
-                counts = self._counts(60 * minute, view)
+                counts = self._counts(60 * minute, chain)
                 counts[0] += len(compile_times)
                 counts[2] += sum(compile_times)
 
-    def missed(self, now: float, view: View, tool: str, kind: Kind, count: int) -> None:
+    def missed(self, now: float, chain: Chain, tool: str, kind: Kind, count: int) -> None:
         if kind == Kind.RESULT and count:
-            self._counts(now, view)[1] += count
+            self._counts(now, chain)[1] += count
 
     def stored(self, use: Use) -> None:
         """The compile behind it arrives as a miss."""
 
-    def deleted(self, now: float, view: View, key: str) -> None:
+    def deleted(self, now: float, chain: Chain, key: str) -> None:
         """Changes no hit rate."""
 
     def add_job(self, job: Job) -> None:
@@ -84,17 +85,17 @@ class History:
         else:
             self._failing = False
 
-    def _counts(self, now: float, view: View) -> list[int]:
+    def _counts(self, now: float, chain: Chain) -> list[int]:
         if not 0 <= now - self._minute < 60:
             self._settle()
             self._minute = now // 60 * 60
-        scope = view.chain[0]
+        scope = chain.scopes[0]
         counts = self._pending.get(scope)
         if counts is None:
             if len(self._pending) >= _MAX_PENDING:
                 self._settle()
             if scope not in self._table:
-                self._table[scope] = Series(view.long_lived[0])
+                self._table[scope] = Series(chain.long_lived[0])
             counts = self._pending[scope] = [0, 0, 0]
         self._changed = True
         return counts
@@ -103,7 +104,7 @@ class History:
         for scope, (hits, misses, saved_ms) in self._pending.items():
             self._table[scope].add(self._minute, (hits, misses, saved_ms))
         self._pending.clear()
-        fold(self._table, MAX_SCOPES)
+        merge_idle_rows(self._table, MAX_SCOPES)
 
     def _load(self) -> Snapshot:
         try:

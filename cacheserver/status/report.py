@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
 from cacheserver import __version__
@@ -11,13 +11,38 @@ from cacheserver.protocol.scopes import Scope, SpellingError, normalise_cuda, no
 from cacheserver.status.jobs import hit_rate, judged
 from cacheserver.status.series import NOTHING, PERIODS, Counts, total
 from cacheserver.status.snapshot import Snapshot
-from cacheserver.status.storage import Storage
 
 Report = dict[str, Any]
 Slots = dict[int, Counts]
 
 DEFAULT_PERIOD = "24h"
 _SCOPES_WITH_SERIES = 50
+
+
+@dataclass(frozen=True)
+class S3Storage:
+    url: str
+    used: int
+    size: int | None  # None or 0: no limit.
+    packs: int
+    backlog_bytes: int
+    backlog_age: float
+    follow_lag: float
+    problem: str | None
+
+
+@dataclass(frozen=True)
+class Storage:
+    """How full the tiers are. Sizes are in bytes, ages in seconds, and times are Unix times."""
+
+    disk_used: int
+    disk_size: int
+    memory_used: int
+    memory_size: int
+    blobs: int
+    eviction: str
+    started_at: float
+    s3: S3Storage | None = None
 
 
 class Query(NamedTuple):

@@ -66,7 +66,7 @@ class Series:
             del slots[min(slots)]
 
 
-def fold(table: dict[Scope, Series], limit: int) -> None:
+def merge_idle_rows(table: dict[Scope, Series], limit: int) -> None:
     """Shrinks the table to `limit` rows, at least one, and keeps every count.
 
     A row that has to go is added to its parent, whose last named field is empty: first the ref goes,

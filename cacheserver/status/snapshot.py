@@ -15,7 +15,7 @@ import zstandard
 
 from cacheserver.protocol.scopes import Scope
 from cacheserver.status.jobs import Job
-from cacheserver.status.series import PERIODS, Series, fold
+from cacheserver.status.series import PERIODS, Series, merge_idle_rows
 
 _HEADER = b"CSHIST\x01"
 
@@ -36,7 +36,7 @@ def encode(snapshot: Snapshot, max_bytes: int) -> bytes:
             return data
         if len(table) <= 1 and not jobs:
             return b""
-        fold(table, max(1, len(table) * 2 // 3))
+        merge_idle_rows(table, max(1, len(table) * 2 // 3))
         del jobs[: len(jobs) // 3 + 1]
 
 

@@ -37,7 +37,7 @@ def ago(seconds: float) -> str:
 
 
 def name(field: str) -> str:
-    """A project, CUDA version or ref. An empty one stands for rows that were folded together."""
+    """A project, CUDA version or ref. An empty one stands for rows that were merged."""
     short = field.removeprefix(BRANCH_PREFIX)
     return printable(field if short.startswith("refs/") else short) or "(others)"
 

@@ -16,7 +16,8 @@ from prometheus_client import (
 
 from cacheserver import __version__
 from cacheserver.model.deferred import Deferred
-from cacheserver.model.uses import Kind, Tier, Use, View
+from cacheserver.model.records import Kind
+from cacheserver.model.uses import Chain, Tier, Use
 
 MAX_PROJECTS = 100
 MAX_CUDA_VERSIONS = 20  # For each project.
@@ -111,7 +112,7 @@ class Metrics:
         return Histogram(f"cacheserver_{name}", help, labels, registry=self.registry, buckets=buckets)
 
 
-class TrafficMetrics:
+class UseMetrics:
     """The observer that counts hits, misses and stores."""
 
     def __init__(self, metrics: Metrics) -> None:
@@ -123,26 +124,26 @@ class TrafficMetrics:
         self._counter = lru_cache(maxsize=4096)(self._find_counter)
 
     def hits(self, uses: Sequence[Use]) -> None:
-        alike: dict[tuple[View, str, Kind, int, Tier], list[int]] = defaultdict(list)
+        alike: dict[tuple[Chain, str, Kind, int, Tier], list[int]] = defaultdict(list)
         for use in uses:
-            alike[use.view, use.tool, use.kind, use.position, use.tier].append(use.compile_ms)
-        for (view, tool, kind, position, tier), compile_times in alike.items():
+            alike[use.chain, use.tool, use.kind, use.position, use.tier].append(use.compile_ms)
+        for (chain, tool, kind, position, tier), compile_times in alike.items():
             hits, saved = self._hit_counters(
-                tool, view.chain[0][:2], view.ref_kind, kind, view.places[position], tier
+                tool, chain.scopes[0][:2], chain.ref_kind, kind, chain.places[position], tier
             )
             hits.inc(len(compile_times))
             if kind == Kind.RESULT:
                 saved.inc(sum(compile_times) / 1000)
 
-    def missed(self, now: float, view: View, tool: str, kind: Kind, count: int) -> None:
-        self._counter(self._metrics.misses, tool, view.chain[0][:2], view.ref_kind, kind).inc(count)
+    def missed(self, now: float, chain: Chain, tool: str, kind: Kind, count: int) -> None:
+        self._counter(self._metrics.misses, tool, chain.scopes[0][:2], chain.ref_kind, kind).inc(count)
 
     def stored(self, use: Use) -> None:
         self._counter(
-            self._metrics.stores, use.tool, use.view.chain[0][:2], use.view.ref_kind, use.kind
+            self._metrics.stores, use.tool, use.chain.scopes[0][:2], use.chain.ref_kind, use.kind
         ).inc()
 
-    def deleted(self, now: float, view: View, key: str) -> None:
+    def deleted(self, now: float, chain: Chain, key: str) -> None:
         """Counted by the latency histogram alone."""
 
     def _find_counter(

@@ -9,7 +9,8 @@ from pathlib import Path
 from xxhash import xxh3_64_intdigest
 
 from cacheserver.eviction.traits import traits
-from cacheserver.model.uses import Kind, Use, View
+from cacheserver.model.records import Kind
+from cacheserver.model.uses import Chain, Use
 from cacheserver.telemetry import events
 
 log = logging.getLogger(__name__)
@@ -30,12 +31,12 @@ def _on_disk(size: int) -> int:
 
 
 @lru_cache(maxsize=4096)
-def _describe(view: View, kind: Kind) -> tuple[int, bytes]:
+def _describe(chain: Chain, kind: Kind) -> tuple[int, bytes]:
     """The flags and the chain of an event."""
-    flags = traits(kind, view.ref_kind, view.long_lived[0]) | (view.chain[0].cuda != "cpu") * events.CUDA
-    for position, long_lived in enumerate(view.long_lived[1:]):
+    flags = traits(kind, chain.ref_kind, chain.long_lived[0]) | (chain.scopes[0].cuda != "cpu") * events.CUDA
+    for position, long_lived in enumerate(chain.long_lived[1:]):
         flags |= long_lived << events.SECOND_LONG_SHIFT + position
-    return flags, b"".join(scope_id[:4] for scope_id in view.scope_ids)
+    return flags, b"".join(scope_id[:4] for scope_id in chain.scope_ids)
 
 
 class TraceWriter:
@@ -52,11 +53,11 @@ class TraceWriter:
         self._failing = False
 
     def hits(self, uses: Sequence[Use]) -> None:
-        for now, view, _, key, kind, digest, size, _, ms, position, tier, _ in uses:
+        for now, chain, _, key, kind, digest, size, _, ms, position, tier, _ in uses:
             flags = events.HIT | position << events.POSITION_SHIFT | (tier == "s3") * events.FROM_S3
-            self._note(now, view, flags, kind, key, digest, size, ms)
+            self._note(now, chain, flags, kind, key, digest, size, ms)
 
-    def missed(self, now: float, view: View, tool: str, kind: Kind, count: int) -> None:
+    def missed(self, now: float, chain: Chain, tool: str, kind: Kind, count: int) -> None:
         if kind == Kind.RESULT:
             self._unstored += count
 
@@ -64,10 +65,10 @@ class TraceWriter:
         # A stored result is also reported as a miss. What is left over was compiled and never uploaded.
         self._unstored -= use.kind == Kind.RESULT
         flags = events.STORED | use.replaced * events.REPLACED
-        self._note(use.now, use.view, flags, use.kind, use.key, use.digest, use.blob_size, use.compile_ms)
+        self._note(use.now, use.chain, flags, use.kind, use.key, use.digest, use.blob_size, use.compile_ms)
 
-    def deleted(self, now: float, view: View, key: str) -> None:
-        self._note(now, view, events.DELETED, Kind.RESULT, key, b"", 0, 0)
+    def deleted(self, now: float, chain: Chain, key: str) -> None:
+        self._note(now, chain, events.DELETED, Kind.RESULT, key, b"", 0, 0)
 
     def flush(self) -> None:
         if self._unstored:
@@ -80,11 +81,11 @@ class TraceWriter:
         self.flush()
 
     def _note(
-        self, now: float, view: View, flags: int, kind: Kind, key: str, digest: bytes, size: int, ms: int
+        self, now: float, chain: Chain, flags: int, kind: Kind, key: str, digest: bytes, size: int, ms: int
     ) -> None:
-        view_flags, chain = _describe(view, kind)
+        chain_flags, scopes = _describe(chain, kind)
         key_hash, short_digest = xxh3_64_intdigest(key.encode()), int.from_bytes(digest[:8], "little")
-        self._buffer += events.encode(now, flags | view_flags, key_hash, short_digest, size, ms, chain)
+        self._buffer += events.encode(now, flags | chain_flags, key_hash, short_digest, size, ms, scopes)
         if len(self._buffer) > _MAX_BUFFER:
             self._write()
 

@@ -7,7 +7,7 @@ from cacheserver.eviction.policy import fetch_ms
 from cacheserver.eviction.traits import LONG_LIVED, SHARED
 from cacheserver.local import budget
 from cacheserver.settings.server import Settings
-from cacheserver.tuning.reference_policies import YARDSTICKS, Fifo
+from cacheserver.tuning.reference_policies import REFERENCE_POLICIES, Fifo
 from cacheserver.tuning.workload import Workload
 
 # What the data directory takes besides blobs and the reserve, estimated from the index's schema.
@@ -56,8 +56,8 @@ class DiskModel:
         self._blob_of_slot = [0]
         self._spare_slots: list[int] = []
         self._evictor: Evictor | Fifo = (
-            YARDSTICKS[setup.policy](self._room, self._blob_of_slot)
-            if setup.policy in YARDSTICKS
+            REFERENCE_POLICIES[setup.policy](self._room, self._blob_of_slot)
+            if setup.policy in REFERENCE_POLICIES
             else Evictor(setup.policy, setup.size, backed=setup.backed, short_share=setup.short_share)
         )
         self.fetches = 0

@@ -108,4 +108,4 @@ class S3Fifo(Fifo):
             self._ghost_bytes -= self._ghosts.popitem(last=False)[1]
 
 
-YARDSTICKS = {"fifo": Fifo, "sieve": Sieve, "s3fifo": S3Fifo}
+REFERENCE_POLICIES = {"fifo": Fifo, "sieve": Sieve, "s3fifo": S3Fifo}

@@ -5,14 +5,14 @@ from aiohttp import web
 from cacheserver.auth.gate import Gate
 from cacheserver.auth.grants import Grant
 from cacheserver.model.errors import ForbiddenError
-from cacheserver.model.uses import View
-from cacheserver.settings.views import Views
+from cacheserver.model.uses import Chain
+from cacheserver.settings.projects import Projects
 
 
 class Access:
-    def __init__(self, gate: Gate, views: Views) -> None:
+    def __init__(self, gate: Gate, projects: Projects) -> None:
         self.gate = gate
-        self.views = views
+        self.projects = projects
 
     def grant(self, request: web.BaseRequest, project: str | None) -> Grant:
         """Checks the token, and none of its rights."""
@@ -24,9 +24,9 @@ class Access:
             raise ForbiddenError(f"this token may not read project {project}")
         return grant
 
-    def view(self, request: web.BaseRequest, prefix: str) -> tuple[View, Grant]:
-        view = self.views.of_prefix(prefix)
-        return view, self.reader(request.headers.get("Authorization"), view.chain[0].project)
+    def chain(self, request: web.BaseRequest, prefix: str) -> tuple[Chain, Grant]:
+        chain = self.projects.chain_of_prefix(prefix)
+        return chain, self.reader(request.headers.get("Authorization"), chain.scopes[0].project)
 
     def admin(self, request: web.BaseRequest) -> None:
         if not self.grant(request, None).admin:

@@ -28,7 +28,7 @@ class Outbox:
 
     def flush(self) -> None:
         self._is_due = False
-        self._replies.settle()
+        self._replies.flush()
 
 
 def _send(replies: list[tuple[asyncio.WriteTransport, _Reply]]) -> None:

@@ -7,16 +7,16 @@ from aiohttp import web
 from cacheserver.auth.grants import Grant
 from cacheserver.entries.envelope import CHUNK_SIZE
 from cacheserver.entries.join import CorruptError
-from cacheserver.model.uses import View
+from cacheserver.model.uses import Chain
 from cacheserver.remote.objects import StoreError
 from cacheserver.replica.cache import Cache, Hit
 from cacheserver.web.buffers import Buffers
 from cacheserver.web.replies import abort
 
 
-def holding_stream(buffers: Buffers, view: View, grant: Grant) -> AbstractContextManager[None]:
+def holding_stream(buffers: Buffers, chain: Chain, grant: Grant) -> AbstractContextManager[None]:
     """Some memory is kept for the jobs of long-lived branches."""
-    is_branch_job = view.long_lived[0] and grant.writes(view.chain[0])
+    is_branch_job = chain.long_lived[0] and grant.writes(chain.scopes[0])
     return buffers.holding(2 * CHUNK_SIZE, share=0.9 if is_branch_job else 0.7)
 
 

@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
+import ctypes
 import gc
 import logging
+import platform
 import signal
 import socket
 import sqlite3
@@ -22,11 +24,10 @@ from cacheserver.model import limits
 from cacheserver.model.errors import SetupError
 from cacheserver.protocol.units import format_size
 from cacheserver.replica.lifecycle import Replica
-from cacheserver.settings.projects import Project
+from cacheserver.settings.projects import Project, Projects
 from cacheserver.settings.server import Settings
-from cacheserver.settings.views import Views
 from cacheserver.telemetry.metrics import Metrics
-from cacheserver.web import heap, listener
+from cacheserver.web import listener
 from cacheserver.web.access import Access
 from cacheserver.web.buffers import Buffers
 from cacheserver.web.connection import Connections
@@ -39,6 +40,8 @@ from cacheserver.web.uploads import Uploads
 
 log = logging.getLogger(__name__)
 
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+
 
 def serve(settings: Settings, announce: Callable[[str], None]) -> None:
     """`announce` gets the server's URL once it is listening."""
@@ -49,7 +52,7 @@ def serve(settings: Settings, announce: Callable[[str], None]) -> None:
         new_loop = uvloop.new_event_loop
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     sys.setswitchinterval(0.001)  # The longest that a thread in Python code keeps the loop waiting.
-    heap.configure()
+    _configure_heap()
     service = Service(settings)
     with (
         listener.bind(settings) as listening,
@@ -65,7 +68,7 @@ class Service:
         self._metrics = Metrics()
         anonymous = frozenset(name for name, project in settings.projects.items() if project.anonymous_read)
         self._gate = Gate(settings.auth_key_file, anonymous)
-        self._access = Access(self._gate, Views(settings.projects, Project(settings.default_branch)))
+        self._access = Access(self._gate, Projects(settings.projects, Project(settings.default_branch)))
         cert_file = settings.tls_cert_file
         self._certificate = listener.Certificate(cert_file, settings.tls_key_file) if cert_file else None
         self._objects = None
@@ -115,10 +118,10 @@ class Service:
             ssl_handshake_timeout=limits.HEADER_SECONDS if self._certificate else None,
         )
         replica.start()
-        replica.chores.every(1, lambda: self._tick(connections))
+        replica.background.every(1, lambda: self._tick(connections))
         gc.freeze()  # What is here now stays, so the collector's pauses need not cover it.
 
-        damage = replica.chores.index_damage
+        damage = replica.background.index_damage
         stopping = asyncio.ensure_future(self._stopping.wait())
         await asyncio.wait((stopping, damage), return_when=asyncio.FIRST_COMPLETED)
         stopping.cancel()
@@ -148,7 +151,7 @@ class Service:
             *tokens.routes(self._gate, {name: project.oidc for name, project in settings.projects.items()}),
             *status.routes(access, replica),
         ]
-        dispatcher = Dispatcher(Router(routes), entries, metrics, replica.chores.report)
+        dispatcher = Dispatcher(Router(routes), entries, metrics, replica.background.report)
         http = web.Server(
             dispatcher,
             access_log=None,
@@ -187,3 +190,16 @@ class Service:
         for connection in list(connections.open):
             connection.transport.abort()
         await connections.http.shutdown(1)
+
+
+def _configure_heap() -> None:
+    """Keeps glibc's allocator from holding on to memory that is no longer in use."""
+    if platform.libc_ver()[0] != "glibc":
+        return
+    mallopt = ctypes.CDLL(None).mallopt
+    # Each thread would get a heap that keeps what it once held, and our threads handle whole packs.
+    mallopt(_M_ARENA_MAX, 1)
+    # Left to itself, it comes to put the ranges read from S3 in the heap, where they leave holes that add up.
+    mallopt(_M_MMAP_THRESHOLD, 2 << 20)
+    # Fixing that threshold fixes this one too, at a size that would shrink the heap after every large entry.
+    mallopt(_M_TRIM_THRESHOLD, 16 << 20)

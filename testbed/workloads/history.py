@@ -5,8 +5,8 @@ from itertools import count
 from typing import NamedTuple
 
 from testbed.workloads.project import Version, apply
-from testbed.workloads.views import MAIN
 
+MAIN = "refs/heads/main"
 HOUR, DAY = 3600, 86400
 START = 1_736_121_600  # A Monday.
 RELEASE_LIFE = 3  # A release branch gets fixes until this many more are cut.

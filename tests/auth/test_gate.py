@@ -5,10 +5,11 @@ import pytest
 
 from cacheserver.auth import gate as gate_module
 from cacheserver.auth.gate import Gate
-from cacheserver.auth.grants import Grant, covers, normalise_glob
+from cacheserver.auth.grants import Grant, normalise_glob
 from cacheserver.auth.keyring import parse_keyring
 from cacheserver.auth.minting import Mint
 from cacheserver.model.errors import ForbiddenError, SetupError, UnauthorisedError
+from cacheserver.model.records import covers
 from cacheserver.protocol.scopes import Scope, SpellingError
 from tests.auth.signing import (
     ADMIN,

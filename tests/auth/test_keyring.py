@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cacheserver.auth import keyfile
-from cacheserver.auth.keyring import SETTLE_SECONDS, Key, Keyring, format_keyring, parse_keyring
+from cacheserver.auth.keyring import ROLLOUT_SECONDS, Key, Keyring, format_keyring, parse_keyring
 
 RANDOM = random.Random(1).randbytes(96)
 LIST = format_keyring(Keyring((Key(RANDOM[:32], 5), Key(RANDOM[32:64], 9)), frozenset({"0123456789ab"})))
@@ -115,9 +115,9 @@ def test_a_list_reads_back(keys, revoked):
 
 def test_a_replica_signs_with_a_new_key_only_once_it_has_settled():
     old, new = Key(RANDOM[:32], 1000), Key(RANDOM[32:64], 5000)
-    assert Keyring((old, new)).settled_key(5000 + SETTLE_SECONDS - 1) == old
-    assert Keyring((old, new)).settled_key(5000 + SETTLE_SECONDS) == new
-    assert Keyring((new,)).settled_key(5000) == new
+    assert Keyring((old, new)).signing_key(5000 + ROLLOUT_SECONDS - 1) == old
+    assert Keyring((old, new)).signing_key(5000 + ROLLOUT_SECONDS) == new
+    assert Keyring((new,)).signing_key(5000) == new
 
 
 def test_concurrent_changes_are_all_kept(key_file):

@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from cacheserver.auth import issuers
 from cacheserver.auth.gate import Gate
-from cacheserver.auth.keyring import SETTLE_SECONDS, Key, Keyring, format_keyring
+from cacheserver.auth.keyring import ROLLOUT_SECONDS, Key, Keyring, format_keyring
 from cacheserver.auth.minting import Mint
 from cacheserver.auth.rules import parse_rules
 from cacheserver.auth.tokens import read_unverified
@@ -170,7 +170,7 @@ async def test_job_tokens_move_to_a_new_key_once_other_replicas_have_it(exchange
     for expected in (KEY, new):
         _, text = await exchange.mint.exchange("torch", issuer.id_token(PUSH, clock.now))
         assert read_unverified(text)[1] == expected.id
-        clock.now += SETTLE_SECONDS
+        clock.now += ROLLOUT_SECONDS
 
 
 async def test_signing_keys_are_fetched_once_and_refreshed(exchange, issuer, clock):

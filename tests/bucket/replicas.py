@@ -1,4 +1,4 @@
-"""Real replicas in the test's own process, whose chores run only when the test says so."""
+"""Real replicas in the test's own process, whose background work runs only when the test says so."""
 
 from cacheserver.local import sweep
 from cacheserver.local.spool import Spool
@@ -6,13 +6,12 @@ from cacheserver.protocol.keys import key_form
 from cacheserver.replica.accounting import Visit
 from cacheserver.replica.cache import Upload
 from cacheserver.replica.lifecycle import Replica
-from cacheserver.settings.projects import Project
+from cacheserver.settings.projects import Project, Projects
 from cacheserver.settings.server import Settings
-from cacheserver.settings.values import Bucket
-from cacheserver.settings.views import Views
+from cacheserver.settings.values import BucketUrl
 from cacheserver.telemetry.metrics import Metrics
 
-VIEWS = Views({}, Project())
+PROJECTS = Projects({}, Project())
 MAIN = "p/cpu/main"
 
 
@@ -20,7 +19,7 @@ class Stepped:
     def __init__(self, folder, objects, **settings):
         folder.joinpath("incoming").mkdir(parents=True, exist_ok=True)
         self.objects = objects
-        self.settings = Settings(data_dir=folder, s3_url=Bucket("b", ""), trace_size=0, **settings)
+        self.settings = Settings(data_dir=folder, s3_url=BucketUrl("b", ""), trace_size=0, **settings)
 
     async def start(self):
         self.metrics = Metrics()
@@ -34,22 +33,22 @@ class Stepped:
         await self.store.database.close()
 
     async def put(self, key, body, prefix=MAIN, writer=""):
-        view = VIEWS.of_prefix(prefix)
+        chain = PROJECTS.chain_of_prefix(prefix)
         if len(body) <= 1 << 20:
-            return await self.cache.put(view, key_form(key), key, body, Upload(writer), Visit())
+            return await self.cache.put(chain, key_form(key), key, body, Upload(writer), Visit())
         async with Spool(self.store.disk, True) as spool:
             await spool.write(body)
-            return await self.cache.put(view, key_form(key), key, spool, Upload(writer), Visit())
+            return await self.cache.put(chain, key_form(key), key, spool, Upload(writer), Visit())
 
     async def delete(self, key, prefix=MAIN):
-        await self.cache.delete(VIEWS.of_prefix(prefix), key, "")
+        await self.cache.delete(PROJECTS.chain_of_prefix(prefix), key, "")
 
     async def get(self, key, prefix=MAIN, *, counted=True):
-        view = VIEWS.of_prefix(prefix)
-        if not (hit := await self.cache.open(view, key)):
+        chain = PROJECTS.chain_of_prefix(prefix)
+        if not (hit := await self.cache.open(chain, key)):
             return None
         if counted:
-            self.cache.used(view, key_form(key), hit.position, hit.found, hit.tier, Visit())
+            self.cache.used(chain, key_form(key), hit.position, hit.found, hit.tier, Visit())
         if isinstance(hit.body, bytes):
             return hit.body
         try:

@@ -7,7 +7,7 @@ import pytest
 
 from cacheserver.remote.objects import pages
 from cacheserver.remote.s3 import S3Store
-from cacheserver.settings.values import Bucket
+from cacheserver.settings.values import BucketUrl
 from cacheserver.telemetry.metrics import Metrics
 from testbed.entries import noise
 from testbed.processes import Seaweed
@@ -26,7 +26,7 @@ def store(request):
         yield FakeStore(FakeBucket(time.time))
         return
     server = request.getfixturevalue(request.param)
-    store = S3Store(Bucket(server.new_bucket(), "some/prefix/"), server.url, Metrics())
+    store = S3Store(BucketUrl(server.new_bucket(), "some/prefix/"), server.url, Metrics())
     yield store
     store.close()
 

@@ -16,7 +16,7 @@ from cacheserver.remote import follower
 from cacheserver.remote.objects import StoreError
 from testbed.entries import ac_key
 from tests.bucket.fakes import FakeStore
-from tests.bucket.replicas import VIEWS
+from tests.bucket.replicas import PROJECTS
 
 KEYS = [ac_key(number) for number in range(6)]
 PREFIXES = ["p/cpu/main", "p/cpu/dev", "p/cpu,base=dev/refs/pull/1", "p/12.4/main", "q/cpu/main"]
@@ -47,13 +47,13 @@ class World:
 
     def check(self, body, prefix, key, purges):
         stored = self.stored[body]
-        assert (stored.key, stored.scope in VIEWS.of_prefix(prefix).chain) == (key, True)
+        assert (stored.key, stored.scope in PROJECTS.chain_of_prefix(prefix).scopes) == (key, True)
         assert not any(stored.step < step and rule.matches(*stored[:3]) for rule, step in purges)
 
     async def put(self, replica):
         prefix, key, writer = map(self.chance.choice, (PREFIXES, KEYS, WRITERS))
         body = b"%d" % len(self.stored)
-        self.stored[body] = Stored(VIEWS.of_prefix(prefix).chain[0], key, writer, self.step)
+        self.stored[body] = Stored(PROJECTS.chain_of_prefix(prefix).scopes[0], key, writer, self.step)
         await replica.put(key, body, prefix, writer)
 
     async def get(self, replica):

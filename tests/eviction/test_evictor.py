@@ -6,7 +6,7 @@ from cacheserver.eviction import state
 from cacheserver.eviction.evictor import MAX_PINNED_IN_A_ROW, POLICIES, Evictor
 from cacheserver.eviction.traits import SHARED, traits
 from cacheserver.model.limits import MAX_COMPILE_MS
-from cacheserver.model.uses import Kind
+from cacheserver.model.records import Kind
 
 MAIN = traits(Kind.RESULT, "default", True)
 PULL = traits(Kind.RESULT, "pull", False)

@@ -44,7 +44,7 @@ class Tool:
         return response.status
 
     def stored(self, use):
-        path = f"/cache/{Address(use.view.chain[0]).prefix()}/{hashlib.sha1(use.key.encode()).hexdigest()}"
+        path = f"/cache/{Address(use.chain.scopes[0]).prefix()}/{hashlib.sha1(use.key.encode()).hexdigest()}"
         self.found.append(self.send("GET", path) == 200)
         if not self.found[-1]:
             body = b"x" + Random(use.digest).randbytes(use.size - 1)

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from cacheserver.eviction.evictor import DEFAULT_POLICY
-from cacheserver.model.uses import Kind
+from cacheserver.model.records import Kind
 from cacheserver.tuning import study
 from cacheserver.tuning.disk_model import Setup
 from cacheserver.tuning.study import DAY, run
@@ -78,14 +78,14 @@ def test_a_lost_manifest_costs_a_compile_with_cuda_and_preprocessing_without(
 def test_misses_that_no_size_prevents(recording):
     recording.store("raced")
     recording.store("raced", replaced=True)
-    recording.writer.deleted(START, use("raced").view, "raced")
+    recording.writer.deleted(START, use("raced").chain, "raced")
     recording.store("raced")
-    recording.writer.missed(START, use("a").view, "ccache", Kind.RESULT, 5)
+    recording.writer.missed(START, use("a").chain, "ccache", Kind.RESULT, 5)
     assert misses(recording, ROOMY) == 8
 
 
 def test_a_miss_and_its_store_count_once_with_a_flush_between(recording):
-    recording.writer.missed(START, use("a").view, "other", Kind.RESULT, 1)
+    recording.writer.missed(START, use("a").chain, "other", Kind.RESULT, 1)
     recording.writer.flush()
     recording.writer.stored(use("a"))
     assert misses(recording, ROOMY) == 1

@@ -3,10 +3,11 @@
 import hashlib
 import struct
 
-from cacheserver.model.uses import Kind, Use
+from cacheserver.model.records import Kind
+from cacheserver.model.uses import Use
 from cacheserver.telemetry.trace import TraceWriter
-from testbed.workloads.jobs import load
-from testbed.workloads.views import MAIN, view_of
+from testbed.workloads.history import MAIN
+from testbed.workloads.jobs import chain_of, load
 
 PULL = "refs/pull/1"
 START = 1_700_000_000
@@ -14,8 +15,8 @@ START = 1_700_000_000
 
 def use(key, ref=MAIN, *, cuda="cpu", blob=None, kind=Kind.RESULT, size=4096, ms=1000, now=0, **rest):
     digest = hashlib.sha256((blob or key).encode()).digest()
-    view = view_of(cuda, ref, rest.pop("base", None))
-    return Use(START + now, view, "ccache", key, kind, digest, size, size, ms, **rest)
+    chain = chain_of(cuda, ref, rest.pop("base", None))
+    return Use(START + now, chain, "ccache", key, kind, digest, size, size, ms, **rest)
 
 
 class Recording:
@@ -26,7 +27,7 @@ class Recording:
 
     def store(self, *arguments, **options):
         stored = use(*arguments, **options)
-        self.writer.missed(stored.now, stored.view, stored.tool, stored.kind, 1)
+        self.writer.missed(stored.now, stored.chain, stored.tool, stored.kind, 1)
         self.writer.stored(stored)
 
     def hit(self, *arguments, **options):

@@ -23,12 +23,12 @@ def round_trip(form, entry):
     assert join.join(KEY, content, blob) == entry
     assert b"".join(join.stream(KEY, content, split.reader(blob))) == entry
 
-    planned = split.plan(KEY, form, split.reader(entry), len(entry))
+    parsed = split.parse(KEY, form, split.reader(entry), len(entry))
     file = io.BytesIO()
-    large = planned.compress and split.split_compressed(planned, split.reader(entry), file)
+    large = parsed.compress and split.split_compressed(parsed, split.reader(entry), file)
     if not large:
         file = io.BytesIO(entry)
-        large = split.split_in_place(planned, file)
+        large = split.split_in_place(parsed, file)
     assert join.join(KEY, large, file.getvalue()) == entry
     return content, blob
 

@@ -12,9 +12,9 @@ from cacheserver.tuning.reader import TraceReader
 from cacheserver.web.buffers import Buffers
 from cacheserver.web.connection import Connections
 from testbed.entries import ac_key
-from tests.bucket.replicas import MAIN, VIEWS
+from tests.bucket.replicas import MAIN, PROJECTS
 
-VIEW = VIEWS.of_prefix(MAIN)
+CHAIN = PROJECTS.chain_of_prefix(MAIN)
 
 
 async def loaded_replica(folder, **settings):
@@ -24,12 +24,12 @@ async def loaded_replica(folder, **settings):
 
 
 async def put(replica, name):
-    await replica.cache.put(VIEW, "ac", ac_key(name), name.encode(), Upload(""), Visit())
+    await replica.cache.put(CHAIN, "ac", ac_key(name), name.encode(), Upload(""), Visit())
 
 
 def hit(replica, name):
-    position, found = replica.cache.find(VIEW, ac_key(name))
-    replica.cache.used(VIEW, "ac", position, found, "memory", Visit())
+    position, found = replica.cache.find(CHAIN, ac_key(name))
+    replica.cache.used(CHAIN, "ac", position, found, "memory", Visit())
     return found.slot
 
 
@@ -39,7 +39,7 @@ async def test_the_trace_has_hits_in_their_place_and_to_the_last(tmp_path):
     hit(replica, "a")
     await put(replica, "b")
     hit(replica, "a")
-    await replica.cache.delete(VIEW, ac_key("a"), "")
+    await replica.cache.delete(CHAIN, ac_key("a"), "")
     for _ in range(300):
         hit(replica, "b")
     await replica.stop(0)

@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 from cacheserver.entries import split
 from cacheserver.entries.join import CorruptError, join, stream
 from cacheserver.model.errors import DamagedEntryError
-from cacheserver.model.records import Encoding
-from cacheserver.model.uses import Kind
+from cacheserver.model.records import Encoding, Kind
 from testbed.entries import ccache_entry, noise, sccache_entry
 
 KEY = "key"
@@ -37,10 +36,10 @@ def flip(data, position):
 
 def split_file(form, entry):
     file, target = io.BytesIO(entry), io.BytesIO()
-    planned = split.plan(KEY, form, split.file_reader(file), len(entry))
-    if planned.compress and (content := split.split_compressed(planned, split.file_reader(file), target)):
+    parsed = split.parse(KEY, form, split.file_reader(file), len(entry))
+    if parsed.compress and (content := split.split_compressed(parsed, split.file_reader(file), target)):
         return content, target.getvalue()
-    return split.split_in_place(planned, file), file.getvalue()
+    return split.split_in_place(parsed, file), file.getvalue()
 
 
 @given(entries)

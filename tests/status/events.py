@@ -1,6 +1,7 @@
 """Traffic at chosen times, as the cache would report it."""
 
-from cacheserver.model.uses import Kind, Use, View
+from cacheserver.model.records import Kind
+from cacheserver.model.uses import Chain, Use
 from cacheserver.protocol.scopes import Scope
 from cacheserver.status.jobs import read_job
 from cacheserver.status.report import Query, build_report
@@ -13,13 +14,13 @@ def pull(number, project="torch"):
     return Scope(project, "12.4", f"refs/pull/{number}")
 
 
-def view(scope):
-    return View((scope,), (bytes(16),), ("own",), "branch", (scope.ref.startswith("refs/heads/"),))
+def chain(scope):
+    return Chain((scope,), (bytes(16),), ("own",), "branch", (scope.ref.startswith("refs/heads/"),))
 
 
 def build(history, now, scope, hits=0, misses=0, compile_ms=1000, kind=Kind.RESULT):
-    history.hits([Use(now, view(scope), "ccache", "key", kind, bytes(32), 1, 1, compile_ms)] * hits)
-    history.missed(now, view(scope), "ccache", kind, misses)
+    history.hits([Use(now, chain(scope), "ccache", "key", kind, bytes(32), 1, 1, compile_ms)] * hits)
+    history.missed(now, chain(scope), "ccache", kind, misses)
 
 
 def job(now=NOON, scope=MAIN, **body):

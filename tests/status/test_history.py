@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cacheserver.model.uses import Kind
+from cacheserver.model.records import Kind
 from cacheserver.protocol.scopes import Scope
 from cacheserver.status.history import MAX_JOBS, MAX_SCOPES, History
-from cacheserver.status.series import PERIODS, Series, fold, total
+from cacheserver.status.series import PERIODS, Series, merge_idle_rows, total
 from tests.status.events import MAIN, NOON, build, figures, job, pull, report
 
 
@@ -90,7 +90,7 @@ def test_folding_fits_any_limit_and_never_moves_counts_to_another_project(scopes
     table = {scope: Series(scope.ref == "a") for scope in scopes}
     for series in table.values():
         series.add(NOON, (1, 2, 3))
-    fold(table, limit)
+    merge_idle_rows(table, limit)
     hits = {scope: total(series.slots["24h"].values())[0] for scope, series in table.items()}
     assert len(table) <= limit
     assert sum(hits.values()) == len(scopes)

@@ -5,8 +5,7 @@ from cacheserver.status import wording
 from cacheserver.status.history import History
 from cacheserver.status.jobs import judged
 from cacheserver.status.page import render_page
-from cacheserver.status.report import Query, read_query
-from cacheserver.status.storage import S3Storage, Storage
+from cacheserver.status.report import Query, S3Storage, Storage, read_query
 from cacheserver.status.text import render_text
 from tests.status.events import MAIN, NOON, build, job, pull, report
 

@@ -10,7 +10,8 @@ from cacheserver import __version__
 from cacheserver.local.index import Found
 from cacheserver.model.errors import BadRequestError
 from cacheserver.model.limits import MAX_PREFETCH_ENTRY_SIZE, SMALL_ENTRY_SIZE
-from cacheserver.model.uses import Kind, View
+from cacheserver.model.records import Kind
+from cacheserver.model.uses import Chain
 from cacheserver.protocol import batch
 from cacheserver.protocol.keys import Form, key_form
 from cacheserver.protocol.scopes import BRANCH_PREFIX
@@ -46,29 +47,29 @@ class AgentRoutes:
         ]
 
     async def _scope(self, request: web.BaseRequest, prefix: str) -> web.Response:
-        view, grant = self._access.view(request, prefix)
-        own = view.chain[0]
-        default_ref = self._access.views.project(own.project).default_ref
+        chain, grant = self._access.chain(request, prefix)
+        own = chain.scopes[0]
+        default_ref = self._access.projects.get(own.project).default_ref
         return web.json_response(
             {
                 "version": __version__,
                 **own._asdict(),
-                "chain": [scope.ref for scope in view.chain],
+                "chain": [scope.ref for scope in chain.scopes],
                 "default_branch": default_ref.removeprefix(BRANCH_PREFIX),
                 "can_write": grant.writes(own),
                 "max_entry_size": self._entry_limit,
-                "empty": [self._cache.store.index.is_empty(each) for each in view.scope_ids],
+                "empty": [self._cache.store.index.is_empty(each) for each in chain.scope_ids],
             }
         )
 
     async def _batch(self, request: web.BaseRequest, prefix: str) -> web.StreamResponse:
-        view, grant = self._access.view(request, prefix)
+        chain, grant = self._access.chain(request, prefix)
         keys = batch.decode_keys(await read_body(request, batch.MAX_REQUEST_BYTES))
         prefetch = request.query.get("prefetch", "0") not in ("0", "false")
         reply = web.StreamResponse(headers={"Content-Type": "application/octet-stream"})
         parts, size = [batch.MAGIC], 0
-        with sending.holding_stream(self._buffers, view, grant) if prefetch else contextlib.nullcontext():
-            async for index, position, hit in self._frames(view, keys, prefetch):
+        with sending.holding_stream(self._buffers, chain, grant) if prefetch else contextlib.nullcontext():
+            async for index, position, hit in self._frames(chain, keys, prefetch):
                 if not hit:
                     parts.append(batch.FRAME.pack(index, position, 0, 0))
                     continue
@@ -83,7 +84,7 @@ class AgentRoutes:
                     await reply.prepare(request)
                     await reply.write(b"".join(parts))
                     if not isinstance(hit.body, bytes):
-                        with sending.holding_stream(self._buffers, view, grant):
+                        with sending.holding_stream(self._buffers, chain, grant):
                             if not await sending.send_body(self._cache, hit, request, reply):
                                 return reply
                 finally:
@@ -98,42 +99,42 @@ class AgentRoutes:
         return reply
 
     async def _frames(
-        self, view: View, keys: list[tuple[str, Form]], prefetch: bool
+        self, chain: Chain, keys: list[tuple[str, Form]], prefetch: bool
     ) -> AsyncGenerator[tuple[int, int, Hit | None]]:
         cache, visit = self._cache, Visit()
         warmed = 0
         for index, (key, form) in enumerate(keys):
             if index % _KEYS_PER_TURN == _KEYS_PER_TURN - 1:
                 await asyncio.sleep(0)
-            located = cache.find(view, key)
+            located = cache.find(chain, key)
             if located and prefetch and located[1].record.content.size > MAX_PREFETCH_ENTRY_SIZE:
                 yield index, batch.SKIPPED, None
                 continue
             hit = cache.open_now(*located) if located else None
             if located and not hit:
                 if located[1].slot is None and index >= warmed:
-                    warmed = self._warm(view, keys, index)
-                hit = await cache.open(view, key, bulk=prefetch)
+                    warmed = self._warm(chain, keys, index)
+                hit = await cache.open(chain, key, bulk=prefetch)
             if not hit:
                 if not prefetch:
-                    cache.accounting.not_found(view, form, key, visit, will_store=True)
+                    cache.accounting.not_found(chain, form, key, visit, will_store=True)
                 yield index, batch.SKIPPED if located and prefetch else batch.MISSING, None
             elif not prefetch:
-                cache.used(view, form, hit.position, hit.found, hit.tier, visit)
+                cache.used(chain, form, hit.position, hit.found, hit.tier, visit)
             while hit:
                 yield index, hit.position, hit
                 if hit.found.record.content.kind != Kind.MANIFEST:
                     break
-                hit = await cache.open(view, key, hit.position + 1, bulk=prefetch)
+                hit = await cache.open(chain, key, hit.position + 1, bulk=prefetch)
                 if hit and not prefetch:
-                    cache.keep_warm(view, hit.position, hit.found)
+                    cache.keep_warm(chain, hit.position, hit.found)
 
-    def _warm(self, view: View, keys: list[tuple[str, Form]], first: int) -> int:
+    def _warm(self, chain: Chain, keys: list[tuple[str, Form]], first: int) -> int:
         """Starts reading the next keys' ranges from S3, side by side. Gives the first key left out."""
         found: list[Found] = []
         size, index = 0, first
         while index < len(keys) and size < 16 * SMALL_ENTRY_SIZE and index - first < 200:
-            if (located := self._cache.find(view, keys[index][0])) and located[1].slot is None:
+            if (located := self._cache.find(chain, keys[index][0])) and located[1].slot is None:
                 found.append(located[1])
                 size += located[1].record.content.blob_size
             index += 1
@@ -142,7 +143,7 @@ class AgentRoutes:
         return index
 
     async def _used(self, request: web.BaseRequest, prefix: str) -> web.Response:
-        view, _ = self._access.view(request, prefix)
+        chain, _ = self._access.chain(request, prefix)
         body = await read_json(request)
         keys, misses, tool = body.get("hits", []), body.get("misses", 0), body.get("tool", "other")
         if (
@@ -155,10 +156,10 @@ class AgentRoutes:
             raise BadRequestError("misses must be a whole number, and tool one of ccache, sccache and other")
         visit = Visit()
         for number, (key, form) in enumerate([(key, key_form(key)) for key in keys]):
-            if located := self._cache.find(view, key):
-                self._cache.used(view, form, *located, "prefetch", visit)
+            if located := self._cache.find(chain, key):
+                self._cache.used(chain, form, *located, "prefetch", visit)
             if number % _KEYS_PER_TURN == _KEYS_PER_TURN - 1:
                 await asyncio.sleep(0)
         if misses:
-            self._cache.accounting.missed(view, tool, misses)
+            self._cache.accounting.missed(chain, tool, misses)
         return web.Response(status=204)

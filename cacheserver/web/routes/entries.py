@@ -16,13 +16,13 @@ from cacheserver.model.errors import (
     RequestError,
     TooSlowError,
 )
-from cacheserver.model.uses import View
+from cacheserver.model.uses import Chain
 from cacheserver.protocol import batch, webdav
 from cacheserver.protocol.keys import FORMS_HELP, Form, split_key
 from cacheserver.protocol.scopes import SpellingError, normalise_project
 from cacheserver.replica.accounting import Visit
 from cacheserver.replica.cache import Cache, Hit, Upload
-from cacheserver.settings.views import BARE_PROJECT
+from cacheserver.settings.projects import BARE_PROJECT
 from cacheserver.telemetry.metrics import Metrics
 from cacheserver.web import sending
 from cacheserver.web.access import Access
@@ -33,7 +33,7 @@ from cacheserver.web.uploads import Uploads
 
 WEBDAV_METHODS = ("PROPFIND", "MKCOL")
 
-Target = tuple[View, str, Form]  # The str is the key.
+Target = tuple[Chain, str, Form]  # The str is the key.
 
 _ROOT = "/cache/"
 _METHODS = ["GET", "HEAD", "PUT", "DELETE", *WEBDAV_METHODS]
@@ -81,8 +81,8 @@ class EntryRoutes:
             return "probe", await self._webdav(request, path)
         if path.endswith("/" + webdav.CHECK_NAME):
             return "probe", await self._check(request, path.removesuffix("/" + webdav.CHECK_NAME))
-        view, key, _ = target = self._locate(path)
-        grant = self._access.reader(authorization, view.chain[0].project)
+        chain, key, _ = target = self._locate(path)
+        grant = self._access.reader(authorization, chain.scopes[0].project)
         if method in ("GET", "HEAD"):
             reply = await self._get(request, target, grant, visit)
             return "probe" if method == "HEAD" else "hit" if reply.status == 200 else "not_found", reply
@@ -90,8 +90,8 @@ class EntryRoutes:
             await self._put(request, target, grant, visit)
             return "store", web.Response(status=201)
         if method == "DELETE":
-            _require_write(grant, view)
-            await self._cache.delete(view, key, grant.writer)
+            _require_write(grant, chain)
+            await self._cache.delete(chain, key, grant.writer)
             return "delete", web.Response(status=204)
         return "refused", wrong_method(method, _METHODS)
 
@@ -99,20 +99,20 @@ class EntryRoutes:
         """A GET, if nothing need be waited for. Whatever goes wrong here goes wrong again in `handle`."""
         started, cache = time.perf_counter(), self._cache
         try:
-            view, key, form = self._locate(unquote(path) if "%" in path else path)
-            grant = self._access.reader(authorization, view.chain[0].project)
-            located = cache.find(view, key)
+            chain, key, form = self._locate(unquote(path) if "%" in path else path)
+            grant = self._access.reader(authorization, chain.scopes[0].project)
+            located = cache.find(chain, key)
         except Exception:
             return None
         if not located:
-            cache.accounting.not_found(view, form, key, visit, will_store=grant.writes(view.chain[0]))
+            cache.accounting.not_found(chain, form, key, visit, will_store=grant.writes(chain.scopes[0]))
             self._miss_latency.observe(time.perf_counter() - started)
             return _MISS % _date(int(time.time())), _MISS_BODY
         position, found = located
         body, tier = cache.read_now(found)
         if body is None:
             return None
-        cache.used(view, form, position, found, tier, visit)
+        cache.used(chain, form, position, found, tier, visit)
         self._quick_hits.add((time.perf_counter() - started, len(body)))
         return _HIT % (_date(int(time.time())), found.record.compile_ms, len(body)), body
 
@@ -120,11 +120,11 @@ class EntryRoutes:
         """sccache doubles the slash before the key when its endpoint ends in one."""
         if path.startswith(_ROOT):
             prefix, key, form = split_key(path[len(_ROOT) :])
-            return self._access.views.of_prefix(prefix.rstrip("/")), key, form
+            return self._access.projects.chain_of_prefix(prefix.rstrip("/")), key, form
         with contextlib.suppress(SpellingError):
             _, key, form = split_key(path)
             if path.lstrip("/") == key:
-                return self._access.views.bare, key, form
+                return self._access.projects.bare_chain, key, form
         if path.startswith(("/cas/", "/ac/", "/~meta/")):
             raise BadRequestError(f"bad key {path[1:200]!r}: {FORMS_HELP}")
         raise NoRouteError(
@@ -135,27 +135,27 @@ class EntryRoutes:
     async def _get(
         self, request: web.BaseRequest, target: Target, grant: Grant, visit: Visit
     ) -> web.StreamResponse:
-        view, key, form = target
-        hit = await self._cache.open(view, key, zstd=_takes_zstd(request.headers.get("Accept-Encoding")))
+        chain, key, form = target
+        hit = await self._cache.open(chain, key, zstd=_takes_zstd(request.headers.get("Accept-Encoding")))
         if not hit:
             if request.method == "HEAD":
-                self._cache.accounting.probed(view, key)
+                self._cache.accounting.probed(chain, key)
             else:
                 self._cache.accounting.not_found(
-                    view, form, key, visit, will_store=grant.writes(view.chain[0])
+                    chain, form, key, visit, will_store=grant.writes(chain.scopes[0])
                 )
             return text_reply(404, _MISS_TEXT)
         try:
-            reply, is_sent = await self._send(request, view, grant, hit)
+            reply, is_sent = await self._send(request, chain, grant, hit)
         finally:
             sending.close(hit)
         if is_sent:
-            self._cache.used(view, form, hit.position, hit.found, hit.tier, visit)
+            self._cache.used(chain, form, hit.position, hit.found, hit.tier, visit)
             self._bytes_out.inc(sending.body_size(hit))
         return reply
 
     async def _send(
-        self, request: web.BaseRequest, view: View, grant: Grant, hit: Hit
+        self, request: web.BaseRequest, chain: Chain, grant: Grant, hit: Hit
     ) -> tuple[web.StreamResponse, bool]:
         headers = {
             **_HIT_HEADERS,
@@ -168,13 +168,13 @@ class EntryRoutes:
             return web.Response(headers=headers), False
         if isinstance(hit.body, bytes):
             return web.Response(body=hit.body, headers=headers), True
-        with sending.holding_stream(self._buffers, view, grant):
+        with sending.holding_stream(self._buffers, chain, grant):
             reply = web.StreamResponse(headers=headers)
             await reply.prepare(request)
             return reply, await sending.send_body(self._cache, hit, request, reply)
 
     async def _put(self, request: web.BaseRequest, target: Target, grant: Grant, visit: Visit) -> None:
-        view, key, form = target
+        chain, key, form = target
         claim = request.headers.get(batch.COMPILE_MS_HEADER)
         if claim is not None and not (claim.isascii() and claim.isdigit() and len(claim) < 19):
             raise BadRequestError(f"{batch.COMPILE_MS_HEADER} must be a whole number of milliseconds")
@@ -182,20 +182,20 @@ class EntryRoutes:
             grant.writer, int(claim) if claim else None, batch.UNASKED_HEADER not in request.headers
         )
         try:
-            _require_write(grant, view)
-            self._cache.store.check_room(0, view.long_lived[0])
-            async with self._uploads.receive(request, view.long_lived[0]) as body:
+            _require_write(grant, chain)
+            self._cache.store.check_room(0, chain.long_lived[0])
+            async with self._uploads.receive(request, chain.long_lived[0]) as body:
                 # A body may take long, and its token may have been revoked meanwhile.
-                self._access.grant(request, view.chain[0].project)
-                await self._cache.put(view, form, key, body, upload, visit)
+                self._access.grant(request, chain.scopes[0].project)
+                await self._cache.put(chain, form, key, body, upload, visit)
         except (BadRequestError, TooSlowError):
             raise
         except RequestError:
             # The compile ran all the same. An agent reports such misses itself, and a sccache that may
             # not write has been counted at its 404.
-            counted = claim is not None or (form == "sccache" and not grant.writes(view.chain[0]))
+            counted = claim is not None or (form == "sccache" and not grant.writes(chain.scopes[0]))
             if form in ("ccache", "sccache") and not counted:
-                self._cache.accounting.unstored(view, form, visit)
+                self._cache.accounting.unstored(chain, form, visit)
             raise
 
     async def _webdav(self, request: web.BaseRequest, path: str) -> web.Response:
@@ -209,19 +209,19 @@ class EntryRoutes:
 
     async def _check(self, request: web.BaseRequest, folder: str) -> web.Response:
         """sccache writes for life if it may write this file at its start."""
-        view, *_ = self._locate(f"{folder}/~meta/check")
-        grant = self._access.reader(request.headers.get("Authorization"), view.chain[0].project)
+        chain, *_ = self._locate(f"{folder}/~meta/check")
+        grant = self._access.reader(request.headers.get("Authorization"), chain.scopes[0].project)
         if request.method in ("GET", "HEAD"):
             return web.Response(body=b"Hello, World!")
         if request.method not in ("PUT", "DELETE"):
             return wrong_method(request.method, _METHODS)
-        _require_write(grant, view)
+        _require_write(grant, chain)
         await read_body(request)
         return web.Response(status=201 if request.method == "PUT" else 204)
 
 
-def _require_write(grant: Grant, view: View) -> None:
-    if not grant.writes(scope := view.chain[0]):
+def _require_write(grant: Grant, chain: Chain) -> None:
+    if not grant.writes(scope := chain.scopes[0]):
         who = "this token" if grant.writer else "a request without a token"
         raise ForbiddenError(f"{who} may not write {scope.ref} of project {scope.project}")
 

@@ -37,7 +37,7 @@ def routes(access: Access, replica: Replica) -> list[Route]:
             query = query._replace(project=grant.project)
 
         async with drawing:
-            replica.settle()
+            replica.flush()
             # The tiers are shared by all projects, and the S3 lines name the bucket.
             snapshot, tiers = replica.history.snapshot(), replica.measure() if grant.admin else None
             tokens = {"tokens": "Authorization" in request.headers}
@@ -57,9 +57,9 @@ def routes(access: Access, replica: Replica) -> list[Route]:
         return await draw(request, web.json_response)
 
     async def add_job(request: web.BaseRequest, prefix: str) -> web.Response:
-        view, _ = access.view(request, prefix)
+        chain, _ = access.chain(request, prefix)
         body = await read_json(request)
-        replica.history.add_job(read_job(time.time(), view.chain[0], body))
+        replica.history.add_job(read_job(time.time(), chain.scopes[0], body))
         return web.Response(status=204)
 
     return [

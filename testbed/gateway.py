@@ -4,20 +4,32 @@ import http.client
 import select
 import socket
 import threading
+import time
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 
+_PIECE = 16 << 10
+
 
 class Gateway:
-    """`fault` is None, "hang", "cut", "trickle", "html" or a status, for the requests that `only` is in.
+    """`fault` lasts until it is changed, and strikes the requests whose line or short body has `only` in it:
 
-    It is a forward proxy too: whatever host a request names, it goes to the server behind.
+        a status   is the answer                    "html"     a login page is the answer
+        "hang"     there is no answer               "trickle"  the reply comes a byte at a time
+        "cut"      the reply lacks its last byte    "stall"    the reply stops half way, and stays open
+        "deaf"     half of the request is read, and then nothing
+
+    `delay` is how many seconds the same requests wait first. `rate` is the bytes a second that all bodies
+    share, as on one slow link. It is a forward proxy too: whatever host a request names, it goes to the
+    server behind.
     """
 
     def __init__(self, target_port, tls=None):
         self.target_port, self.tls = target_port, tls
         self.fault, self.only = None, ""
+        self.delay, self.rate = 0, None
+        self._busy_until, self._lock = 0, threading.Lock()
         self.requests = []  # ("METHOD path", headers, body)
         self.port, self.server = 0, None
         self.connections = []
@@ -32,9 +44,16 @@ class Gateway:
             self.server.socket = self.tls.wrap_socket(self.server.socket, server_side=True)
         threading.Thread(target=self.server.serve_forever, args=(0.02,), daemon=True).start()
 
-    def set(self, fault, only=""):
+    def carry(self, size):
+        """Waits until the link has had the time for so many bytes."""
+        if self.rate:
+            with self._lock:
+                self._busy_until = due = max(self._busy_until, time.monotonic()) + size / self.rate
+            self.closed.wait(due - time.monotonic())
+
+    def set(self, fault, only="", delay=0):
         """Also takes "refuse"."""
-        self.fault, self.only = fault, only
+        self.fault, self.only, self.delay = fault, only, delay
         if fault == "refuse" and self.server:
             self.server.shutdown()
             self.server.server_close()
@@ -77,12 +96,22 @@ class _Handler(BaseHTTPRequestHandler):
         gateway = self.server.gateway
         gateway.connections.append(self.connection)
         line = f"{self.command} {self.path}"
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        gateway.requests.append((line, self.headers, body))
-        fault = gateway.fault if gateway.only in line else None
-        if fault == "hang":
-            gateway.closed.wait(120)
+        size = int(self.headers.get("Content-Length", 0))
+        if gateway.fault == "deaf" and gateway.only in line:
+            gateway.requests.append((line, self.headers, self.receive(size // 2)))
+            self.hang()
+            return
+        body = self.receive(size)
+        if len(body) < size:  # The client has given up.
             self.close_connection = True
+            return
+        gateway.requests.append((line, self.headers, body))
+        is_struck = gateway.only in line or gateway.only.encode() in body[:4096]
+        fault = gateway.fault if is_struck else None
+        if is_struck:
+            gateway.closed.wait(gateway.delay)
+        if fault == "hang":
+            self.hang()
         elif fault == "html":
             self.reply(200, b"<html>Please log in</html>")
         elif isinstance(fault, int):
@@ -96,6 +125,24 @@ class _Handler(BaseHTTPRequestHandler):
             behind.close()
 
     do_GET = do_PUT = do_POST = do_DELETE = relay
+
+    def receive(self, size):
+        pieces = []
+        while size and (piece := self.rfile.read(min(size, _PIECE))):
+            self.server.gateway.carry(len(piece))
+            pieces.append(piece)
+            size -= len(piece)
+        return b"".join(pieces)
+
+    def send(self, body):
+        for start in range(0, len(body), _PIECE):
+            piece = body[start : start + _PIECE]
+            self.server.gateway.carry(len(piece))
+            self.wfile.write(piece)
+
+    def hang(self):
+        self.server.gateway.closed.wait(120)
+        self.close_connection = True
 
     def do_CONNECT(self):
         self.server.gateway.requests.append((f"CONNECT {self.path}", self.headers, b""))
@@ -113,13 +160,16 @@ class _Handler(BaseHTTPRequestHandler):
         if fault == "cut":
             self.wfile.write(body[:-1])
             self.close_connection = True
+        elif fault == "stall":
+            self.send(body[: len(body) // 2])
+            self.hang()
         elif fault == "trickle":
             for index in range(len(body)):
                 self.wfile.write(body[index : index + 1])
                 if self.server.gateway.closed.wait(0.4):
                     return
         else:
-            self.wfile.write(body)
+            self.send(body)
 
     def log_message(self, *_):
         pass

@@ -1,21 +1,41 @@
 """A CI runner that has only `cacheclient`, the tools and the compilers."""
 
+import base64
 import http.client
 import json
 import os
 import shutil
 import subprocess
 import tempfile
-from contextlib import suppress
+import unittest
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
 
 from cacheclient.job import control
 from cacheclient.job.record import load_job
+from testbed.entries import noise
 from testbed.tools import SCRIPTS, tool
 
 COMPILE = 'for file; do "$CMAKE_C_COMPILER_LAUNCHER" gcc -c "$file" || exit; done'
+
+PARALLEL = 'printf "%s\\n" "$@" | xargs -n 1 -P {jobs} "$CMAKE_C_COMPILER_LAUNCHER" gcc -c'
+
+
+@contextmanager
+def small_disk(size):
+    """A tmpfs of that size, such as "16m". Mounting one needs root."""
+    with tempfile.TemporaryDirectory(prefix="disk") as folder:
+        mount = subprocess.run(
+            ["mount", "-t", "tmpfs", "-o", f"size={size}", "tmpfs", folder], capture_output=True
+        )
+        if mount.returncode:
+            raise unittest.SkipTest("a tmpfs cannot be mounted here")
+        try:
+            yield Path(folder)
+        finally:
+            subprocess.run(["umount", "--lazy", folder], check=True)
 
 
 class Runner:
@@ -23,6 +43,7 @@ class Runner:
         self.directory = Path(directory)
         self.directory.mkdir(parents=True, exist_ok=True)
         self.temporary = Path(tempfile.mkdtemp(prefix="runner"))  # Short enough for a socket's path.
+        self.command = [SCRIPTS / "cacheclient"]
         self.environment = {
             "PATH": os.pathsep.join([str(SCRIPTS), str(tool("ccache", "4.14").parent), os.defpath]),
             "HOME": str(self.temporary),
@@ -42,13 +63,14 @@ class Runner:
 
     def popen(self, *arguments, **variables):
         return subprocess.Popen(
-            [str(SCRIPTS / "cacheclient"), *map(str, arguments)],
+            [*self.command, *map(str, arguments)],
             env=self.environment | variables,
             cwd=self.directory,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
+            start_new_session=True,
         )
 
     def client(self, *arguments, **variables):
@@ -60,6 +82,13 @@ class Runner:
         for name in names:
             (self.directory / f"{name}.c").write_text(f"int {name}(void) {{ return {len(name)}; }}\n")
         return [f"{name}.c" for name in names]
+
+    def large_sources(self, count, size):
+        """Each compiles quickly, to an entry of about `size` bytes."""
+        for number in range(count):
+            text = base64.b64encode(noise(number, size)).decode()
+            (self.directory / f"large{number}.c").write_text(f'const char large{number}[] = "{text}";\n')
+        return [f"large{number}.c" for number in range(count)]
 
     def build(self, sources, *options, script=COMPILE, **variables):
         """`cacheclient run`, which must succeed. Gives the report, with the output under "stderr"."""
@@ -101,8 +130,11 @@ class StartedJob:
         self.runner, self.variables = runner, variables
         self.folder = Path(variables["CACHECLIENT_JOB"])
         self.record = json.loads((self.folder / "job-1.json").read_text())
-        self.agent = psutil.Process(self.record["pid"])
         self.connection = http.client.HTTPConnection("127.0.0.1", self.record["port"], timeout=60)
+
+    @property
+    def agent(self):
+        return psutil.Process(json.loads((self.folder / "job-1.json").read_text())["pid"])
 
     def request(self, method, key, body=None, secret=None):
         headers = {"Authorization": f"Bearer {secret or self.record['secret']}"}

@@ -51,6 +51,12 @@ def tool(name, version=None):
     )
 
 
+def in_environment(environment, name):
+    """A program of one of the conda environments in `.tools`, such as `python-3.8`."""
+    path = TOOLS / environment / "bin" / name
+    return path if path.exists() else missing(f"{name} ({environment})", _CONDA)
+
+
 def googletest():
     return GOOGLETEST if GOOGLETEST.is_dir() else missing("googletest's source", _DEBIAN)
 

@@ -1,1 +1,1 @@
-"""What the server and the wrapper must spell alike. Pure, and standard library only."""
+"""What the server and the wrapper must spell alike. Pure, standard library only, and Python 3.8."""

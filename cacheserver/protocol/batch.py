@@ -14,6 +14,8 @@ from the bucket, and one a second after that. Each has the entry's compile time 
 the client can judge whether waiting pays. The key's own frames follow.
 """
 
+from __future__ import annotations
+
 import struct
 from collections.abc import Iterable
 from typing import NamedTuple

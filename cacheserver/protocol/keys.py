@@ -1,5 +1,7 @@
 """Keys. A key is recognised from the right by its exact form, so the ref before it may hold slashes."""
 
+from __future__ import annotations
+
 import re
 from typing import Literal
 

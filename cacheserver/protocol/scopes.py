@@ -7,8 +7,12 @@ Percent-encoding does not survive the tools, so a byte outside [A-Za-z0-9._/-] i
 Git forbids "~" in a ref, and a needless escape is refused: a ref has one spelling.
 """
 
+from __future__ import annotations
+
 import re
 from typing import Literal, NamedTuple
+
+from cacheserver.protocol.text import without_prefix
 
 RefKind = Literal["default", "branch", "pull", "queue", "tag", "other"]
 
@@ -56,7 +60,7 @@ class Address(NamedTuple):
         """The spelling that `parse_prefix` reads."""
         options = ",only" if self.only else ""
         if self.base is not None:
-            short = self.base.removeprefix(BRANCH_PREFIX)
+            short = without_prefix(self.base, BRANCH_PREFIX)
             options += ",base=" + escape(self.base if short.startswith("refs/") else short, slash=True)
         return f"{self.scope.project}/{self.scope.cuda}{options}/{escape(self.scope.ref)}"
 
@@ -153,7 +157,7 @@ def parse_prefix(prefix: str) -> Address:
         if option == "only" and not only:
             only = True
         elif option.startswith("base=") and base is None:
-            base = normalise_branch(unescape(option.removeprefix("base="), slash=True))
+            base = normalise_branch(unescape(without_prefix(option, "base="), slash=True))
         else:
             raise SpellingError(f"unknown or repeated option {option!r}: use base=<branch> and only")
     return Address(scope, base, only)

@@ -1,5 +1,7 @@
 """Which certificates an outgoing TLS connection trusts."""
 
+from __future__ import annotations
+
 import ssl
 from pathlib import Path
 

@@ -1,13 +1,16 @@
 """Sizes, durations and switches as people type and read them."""
 
+from __future__ import annotations
+
 import re
 
 _QUANTITY = re.compile(r"\s*([0-9][0-9_]*(?:\.[0-9]+)?|\.[0-9]+)\s*([a-zA-Z]*)\s*")
-_SIZE_UNITS = {"": 1, "b": 1} | {
+_SIZE_UNITS = {
     letter + suffix: base**power
     for power, letter in enumerate("kmgtp", start=1)
     for suffix, base in (("", 1024), ("i", 1024), ("ib", 1024), ("b", 1000))
 }
+_SIZE_UNITS.update({"": 1, "b": 1})
 _DURATION_UNITS = {
     name: seconds
     for names, seconds in (

@@ -35,6 +35,7 @@ from cacheserver.web.dispatch import Dispatcher
 from cacheserver.web.routes import operation, status, tokens
 from cacheserver.web.routes.agents import AgentRoutes
 from cacheserver.web.routes.entries import EntryRoutes
+from cacheserver.web.routes.wrapper import WrapperRoutes
 from cacheserver.web.routing import Router
 from cacheserver.web.uploads import Uploads
 
@@ -150,6 +151,7 @@ class Service:
             *AgentRoutes(replica.cache, access, buffers, settings.entry_limit, metrics).routes(),
             *tokens.routes(self._gate, {name: project.oidc for name, project in settings.projects.items()}),
             *status.routes(access, replica),
+            *WrapperRoutes().routes(),
         ]
         dispatcher = Dispatcher(Router(routes), entries, metrics, replica.background.report)
         http = web.Server(

@@ -55,6 +55,32 @@ def test_a_signal_leaves_nothing_and_keeps_what_was_compiled(runner, number):
     assert runner.build(sources)["hits"] == 1
 
 
+COUNT_SIGNALS = """
+import os, signal, sys
+wakeups, pipe = os.pipe()
+os.set_blocking(pipe, False)
+signal.set_wakeup_fd(pipe)
+for number in (signal.SIGINT, signal.SIGTERM):
+    signal.signal(number, lambda *_: None)
+print("ready", flush=True)
+while sys.stdin.readline():
+    print(len(os.read(wakeups, 99)), flush=True)
+"""
+
+
+def test_each_signal_reaches_the_build_once(runner):
+    """A terminal's Ctrl-C goes to the whole process group, and `kill` to the wrapper alone."""
+    process = runner.popen("run", "--", sys.executable, "-c", COUNT_SIGNALS)
+    assert process.stdout.readline() == "ready\n"
+    for send, number in ((os.killpg, signal.SIGINT), (os.kill, signal.SIGINT), (os.killpg, signal.SIGTERM)):
+        send(process.pid, number)
+        time.sleep(0.6)
+        print(file=process.stdin, flush=True)
+        assert process.stdout.readline() == "1\n"
+    process.communicate()
+    wait_for(runner.is_clean, timeout=20)
+
+
 def test_a_forgotten_stop_ends_by_itself_and_the_build_goes_on(runner, each_tool):
     job = runner.start("--idle-timeout", "1s")
     wait_for(runner.is_clean, timeout=20)

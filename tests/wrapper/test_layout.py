@@ -6,7 +6,7 @@ from graphlib import TopologicalSorter
 from testbed.tools import ROOT
 
 PACKAGE = ROOT / "client/cacheclient"
-LAYERS = ["errors", "context", "server", "launcher", "build", "agent", "job", "cli", "__main__"]
+LAYERS = ["errors", "context", "server", "launcher", "build", "agent", "job", "cli", "bundle", "__main__"]
 
 
 def module_name(path):
@@ -53,6 +53,6 @@ def test_the_root_holds_at_most_three_loose_modules():
 
 def test_of_the_server_only_the_protocol_and_the_version_are_imported():
     names = {name for module in MODULES for name in imports(module) if name.split(".")[0] == "cacheserver"}
-    assert {name for name in names if not name.startswith("cacheserver.protocol.")} == {
+    assert {name for name in names if not name.startswith("cacheserver.protocol")} == {
         "cacheserver.__version__"
     }

@@ -1,5 +1,6 @@
 import pytest
 
+from cacheclient.context.checkout import find_checkout
 from cacheclient.context.options import SETTINGS, flag, resolve, variable
 from cacheclient.errors import UsageError
 from cacheclient.server.credentials import take_credentials
@@ -33,6 +34,7 @@ def test_a_flag_wins_over_a_variable_and_empty_is_unset():
         ("cuda", "cu12", "major and minor"),
         ("base", "refs/tags/v1", "not a branch"),
         ("strict", "maybe", "true or false"),
+        ("checkout", "/absent", "not a folder"),
         ("queue_size", "lots", "a size"),
     ],
 )
@@ -40,6 +42,22 @@ def test_a_bad_value_names_its_source_and_the_right_form(name, text, advice):
     with pytest.raises(UsageError, match=f"^{variable(name)}: .*{advice}") as error:
         resolve({}, {variable(name): text})
     assert "hunter2" not in str(error.value)
+
+
+def test_the_checkout_is_the_option_the_repository_the_workspace_or_the_working_folder(tmp_path, monkeypatch):
+    for name in ("given", "repository/.git", "repository/build", "workspace", "temporary"):
+        (tmp_path / name).mkdir(parents=True)
+    github = {"GITHUB_ACTIONS": "true", "GITHUB_WORKSPACE": str(tmp_path / "workspace")}
+
+    def checkout(start, environ, **flags):
+        monkeypatch.chdir(tmp_path / start)
+        return find_checkout(resolve(flags, environ), environ).relative_to(tmp_path).as_posix()
+
+    assert checkout("repository/build", github, checkout="../../given") == "given"
+    assert checkout("repository/build", github) == "repository"
+    assert checkout("temporary", github) == "workspace"
+    assert checkout("temporary", github | {"GITHUB_WORKSPACE": "/absent"}) == "temporary"
+    assert checkout("temporary", {}) == "temporary"
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

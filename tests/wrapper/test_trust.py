@@ -2,11 +2,20 @@
 
 import json
 import ssl
+from types import SimpleNamespace
 
+import jwt
 import pytest
 import trustme
 
-from testbed.processes import Server, new_token
+from cacheclient.context.options import Options
+from cacheclient.context.origin import find_origin
+from cacheclient.errors import ServerError
+from cacheclient.server.connections import ConnectionPool
+from cacheclient.server.credentials import Credentials
+from cacheclient.server.session import Session
+from testbed.builds import run
+from testbed.processes import Server, new_token, wait_for
 from tests.auth.issuer import REPOSITORY_ID, LocalIssuer, github, gitlab
 
 
@@ -108,6 +117,27 @@ def test_a_gitlab_merge_request_writes_the_ref_that_the_server_names(runner, iss
     assert reports[0]["ref"] == f"refs/merge-requests/from/{REPOSITORY_ID}/fix"
 
 
+@pytest.mark.parametrize("fault", [503, "hang"])
+def test_a_token_serves_until_it_expires_while_its_renewal_fails(gateway, issuer, monkeypatch, fault):
+    options = Options(server=gateway.url, project="gitlab", branch="refs/heads/main")
+    id_token = issuer.id_token(gitlab("push", "refs/heads/main", ref="main", ref_protected="true"))
+    session = Session(options, find_origin(options, {}), Credentials(id_token=id_token))
+    now = jwt.decode(session.token(), options={"verify_signature": False})["exp"] - 60
+    monkeypatch.setattr("cacheclient.server.session.time", SimpleNamespace(time=lambda: now))
+    gateway.set(fault, only="/exchange")
+    for _ in range(20):
+        assert session.call("GET", "/api/v1/scope/gitlab/cpu/main")["can_write"]
+    wait_for(lambda: len(gateway.seen("/exchange")) == 2)  # The first, and one failure: then it backs off.
+    if fault == 503:
+        now += 61
+        with pytest.raises(ServerError, match="503"):
+            session.token()
+        gateway.set(None)
+        now += 15
+        assert session.token()
+        assert len(gateway.seen("/exchange")) == 4
+
+
 def test_an_open_server_needs_no_exchange(runner, shared_server):
     report = runner.build(runner.sources("one"), "--server", shared_server.url, CACHECLIENT_ID_TOKEN="unused")
     assert (report["transfers"]["uploaded"], report["warnings"], report["notes"]) == (2, [], [])
@@ -127,6 +157,35 @@ def test_https_with_a_private_ca(runner, each_tool, tls_gateway, tmp_path):
     assert "--ca-file" in runner.build(sources)["fault"]
     runner.build(sources, "--strict", "--ca-file", tmp_path / "ca.pem")
     assert runner.build(sources, "--strict", SSL_CERT_FILE=str(tmp_path / "ca.pem"))["hits"] == 1
+
+
+def test_a_ca_as_openssl_makes_it_is_trusted(shared_server, open_gateway, tmp_path, monkeypatch):
+    """It has no key usage, which the strict checks that are the default since Python 3.13 refuse."""
+    new = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
+    leaf = "-CA ca.pem -CAkey ca.key -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
+    for command in (
+        f"{new} -subj /CN=ca -keyout ca.key -out ca.pem",
+        f"{new} -subj /CN=cache -keyout leaf.key -out leaf.pem {leaf}",
+    ):
+        run(command.split(), cwd=tmp_path)
+    serving = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    serving.load_cert_chain(tmp_path / "leaf.pem", tmp_path / "leaf.key")
+    strict = ssl.create_default_context()
+    strict.verify_flags |= ssl.VERIFY_X509_STRICT
+    monkeypatch.setattr(ssl, "create_default_context", lambda: strict)
+    pool = ConnectionPool(open_gateway(shared_server.port, serving).url, str(tmp_path / "ca.pem"))
+    assert pool.call("GET", "/api/v1/scope/app/cpu/main", None, None, 30)["can_write"]
+
+
+@pytest.mark.parametrize(
+    ("content", "advice"),
+    [(b"0\x82\x01", "holds no PEM certificate"), (trustme.CA().cert_pem.bytes(), "does not hold its CA")],
+    ids=["DER", "another CA"],
+)
+def test_a_ca_file_that_does_not_help_is_named(tls_gateway, tmp_path, content, advice):
+    (tmp_path / "given").write_bytes(content)
+    with pytest.raises(ServerError, match=f"given {advice}"):
+        ConnectionPool(tls_gateway.url, str(tmp_path / "given")).call("GET", "/", None, None, 30)
 
 
 @pytest.mark.parametrize("scheme", ["http", "https"])

@@ -14,9 +14,10 @@ import time
 from pathlib import Path
 
 from cacheclient.agent import folders
-from cacheclient.agent.messages import Finish, Ready, Setup, from_json, to_json
+from cacheclient.agent.messages import Finish, Ready, Setup, to_json
 from cacheclient.agent.service import Agent
 from cacheclient.agent.threads import spawn
+from cacheclient.context import processes
 
 _ABANDONED_DRAIN = 5.0
 _SWEEP_AFTER = 5.0
@@ -27,7 +28,7 @@ def main(folder: Path) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: spawn(abandoned.set))
     if line := sys.stdin.buffer.readline():
-        agent = Agent(folder, from_json(Setup, json.loads(line)), lambda: _leave(folder))
+        agent = Agent(folder, Setup.decode(json.loads(line)), lambda: _leave(folder))
         print(json.dumps(to_json(Ready(agent.port, os.getpid(), agent.addresses))), flush=True)
         spawn(_watch, agent, folder, abandoned)
         spawn(_sweep)
@@ -43,18 +44,9 @@ def _watch(agent: Agent, folder: Path, abandoned: threading.Event) -> None:
         owner, idle_timeout = int(line), agent.shared.options.idle_timeout
         while time.monotonic() < agent.shared.last_call + idle_timeout:
             time.sleep(min(idle_timeout, 1))
-            if not folder.exists() or (owner and not _is_running(owner)):
+            if not folder.exists() or (owner and not processes.is_running(owner)):
                 break
     abandoned.set()
-
-
-def _is_running(pid: int) -> bool:
-    import psutil
-
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.Error as error:
-        return not isinstance(error, psutil.NoSuchProcess)
 
 
 def _sweep() -> None:

@@ -1,5 +1,7 @@
 """Reads entries from the server's batch route."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 

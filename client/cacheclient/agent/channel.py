@@ -5,6 +5,8 @@ with a key's first entry in the chain and takes the writes. The round trip that 
 other scopes' manifests, and the higher ranks serve those with no round trip of their own.
 """
 
+from __future__ import annotations
+
 import threading
 import time
 from contextlib import suppress

@@ -4,6 +4,8 @@ When the chain was empty at the job's start and the first lookups have missed, l
 misses at once and checked afterwards, in batches. The first entry that another job has stored ends that.
 """
 
+from __future__ import annotations
+
 import time
 from collections.abc import Callable
 

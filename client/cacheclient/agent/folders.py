@@ -1,5 +1,7 @@
 """Job folders: one for each job, private to the user, with the record that lets another process stop it."""
 
+from __future__ import annotations
+
 import json
 import os
 import shutil
@@ -76,12 +78,12 @@ def sweep() -> None:
         with suppress(OSError):  # Another job may be sweeping too.
             record: dict[str, Any] = read_record(folder) or {"options": {"idle_timeout": _DAY}, "port": 0}
             idle = time.time() - folder.stat().st_mtime
-            if idle > record["options"]["idle_timeout"] and not _listens(record["port"]):
+            if idle > record["options"]["idle_timeout"] and not listens(record["port"]):
                 stop_daemons(folder)
                 erase(folder)
 
 
-def _listens(port: int) -> bool:
+def listens(port: int) -> bool:
     with socket.socket() as probe:
         probe.settimeout(5)
         return bool(port) and probe.connect_ex(("127.0.0.1", port)) == 0

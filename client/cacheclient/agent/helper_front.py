@@ -11,6 +11,8 @@ A request names no scope and carries no secret: each rank of a channel has its o
 job's user can open.
 """
 
+from __future__ import annotations
+
 import struct
 from collections.abc import Callable
 

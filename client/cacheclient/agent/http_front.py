@@ -6,16 +6,18 @@
 An idle connection is never closed: the time between its lookup and its store is the compile's.
 """
 
+from __future__ import annotations
+
 import hmac
 import json
 import socket
-from collections.abc import Callable, Mapping
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, Callable, Mapping, NamedTuple
 
 from cacheclient.agent.channel import Caller, Channel
 from cacheclient.agent.spool import Body, discard, read_exactly
 from cacheserver.protocol import webdav
 from cacheserver.protocol.keys import split_key
+from cacheserver.protocol.text import without_prefix
 
 Control = Mapping[str, Callable[[Any], object]]
 
@@ -77,7 +79,7 @@ class HttpFront:
 
     def _answer(self, caller: Caller, request: Request, stream: BinaryIO) -> tuple[int, Body | bytes]:
         method, path, _, size = request
-        if command := self._control.get(path.removeprefix("/control/")):
+        if command := self._control.get(without_prefix(path, "/control/")):
             return 200, json.dumps(command(json.loads(read_exactly(stream.read, size)))).encode()
         if method in ("PROPFIND", "MKCOL") or path.endswith(webdav.CHECK_NAME):
             discard(stream.read, size)

@@ -1,13 +1,15 @@
 """The endpoints that the tools connect to. Each connection has a thread to itself."""
 
+from __future__ import annotations
+
 import os
 import re
 import socket
 import sys
 import threading
 import time
-from collections.abc import Callable
 from contextlib import suppress
+from typing import Callable
 
 from cacheclient.agent.spool import Read
 from cacheclient.agent.threads import spawn

@@ -8,6 +8,8 @@ first guess: a job knows its list by meeting keys of the list's sketch. Both for
 the scope can write them, so what cannot be read counts as empty.
 """
 
+from __future__ import annotations
+
 import json
 import os
 import re

@@ -1,6 +1,8 @@
 """What the wrapper and its agent tell each other, as typed records that travel as JSON."""
 
-from typing import Any, NamedTuple, TypeVar, cast, get_args, get_origin, get_type_hints
+from __future__ import annotations
+
+from typing import Any, NamedTuple, TypeVar
 
 from cacheclient.context.options import Options
 from cacheclient.context.origin import Origin
@@ -21,6 +23,14 @@ class Setup(NamedTuple):
     kind: str  # A digest of the job's name and command, by which it guesses its prefetch list.
     cuda_versions: list[str]  # The job's own, and then `cpu` if host objects are shared.
 
+    @staticmethod
+    def decode(data: Any) -> Setup:
+        return from_json(Setup, data)._replace(
+            options=from_json(Options, data["options"]),
+            origin=from_json(Origin, data["origin"]),
+            credentials=from_json(Credentials, data["credentials"]),
+        )
+
 
 class Addresses(NamedTuple):
     """Where the agent serves one chain: one of each for every scope, in the chain's order."""
@@ -33,6 +43,11 @@ class Ready(NamedTuple):
     port: int
     pid: int
     addresses: dict[str, Addresses]  # By CUDA version.
+
+    @staticmethod
+    def decode(data: Any) -> Ready:
+        addresses = {cuda: from_json(Addresses, item) for cuda, item in data["addresses"].items()}
+        return from_json(Ready, data)._replace(addresses=addresses)
 
 
 class JobReport(NamedTuple):
@@ -51,6 +66,12 @@ class JobReport(NamedTuple):
 class Finish(NamedTuple):
     drain_timeout: float
     report: JobReport | None = None
+
+    @staticmethod
+    def decode(data: Any) -> Finish:
+        return from_json(Finish, data)._replace(
+            report=data["report"] and from_json(JobReport, data["report"])
+        )
 
 
 class Transfers(NamedTuple):
@@ -80,6 +101,10 @@ class Status(NamedTuple):
     fault: str = ""
     refusal: str = ""  # Why the OIDC token bought nothing.
 
+    @staticmethod
+    def decode(data: Any) -> Status:
+        return from_json(Status, data)._replace(transfers=from_json(Transfers, data["transfers"]))
+
 
 def to_json(value: Any) -> Any:
     """Turns records, however they are nested in records and dictionaries, into what `json` can write."""
@@ -91,17 +116,6 @@ def to_json(value: Any) -> Any:
 
 
 def from_json(record: type[T], data: Any) -> T:
-    """The reverse of `to_json`, led by the record's annotations."""
-    return cast(T, _decode(record, data))
-
-
-def _decode(annotation: Any, data: Any) -> Any:
-    if not isinstance(data, dict):
-        return data
-    if get_origin(annotation) is dict:
-        _, value_type = get_args(annotation)
-        return {name: _decode(value_type, item) for name, item in data.items()}
-    if get_args(annotation):  # A record or None.
-        annotation = get_args(annotation)[0]
-    fields = get_type_hints(annotation)
-    return annotation(**{name: _decode(fields[name], item) for name, item in data.items()})
+    """The reverse of `to_json`, one level deep. Fields of another version are left out."""
+    fields = getattr(record, "_fields")  # noqa: B009
+    return record(**{name: item for name, item in data.items() if name in fields})

@@ -5,6 +5,8 @@ window widens quickly in a warm build and closes by itself in one that misses. A
 what has not arrived is asked for in the ordinary way, on another connection.
 """
 
+from __future__ import annotations
+
 import threading
 import time
 from collections.abc import Collection

@@ -4,6 +4,8 @@ The request runs in a thread of its own, so that no stage of it (a name lookup, 
 that trickles) can hold the compile beyond the breaker's wait_limit.
 """
 
+from __future__ import annotations
+
 import threading
 import time
 

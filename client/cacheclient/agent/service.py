@@ -1,5 +1,7 @@
 """The agent's wiring, and what it does at a job's end."""
 
+from __future__ import annotations
+
 import threading
 import time
 from collections.abc import Callable
@@ -18,7 +20,6 @@ from cacheclient.agent.messages import (
     Setup,
     Status,
     Transfers,
-    from_json,
     to_json,
 )
 from cacheclient.agent.threads import join_all, spawn
@@ -41,7 +42,7 @@ class Agent:
         control: Control = {
             "ping": lambda _: None,
             "check": lambda _: to_json(self._check()),
-            "finish": lambda request: to_json(self.finish(from_json(Finish, request))),
+            "finish": lambda request: to_json(self.finish(Finish.decode(request))),
             "exit": lambda _: leave(),
         }
         self.port = listen_on_loopback(HttpFront(setup.secret, self._channels, control).serve)

@@ -1,11 +1,14 @@
 """Entries' bytes on their way through the agent. Small ones share some memory; the rest are on disk."""
 
+from __future__ import annotations
+
 import itertools
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from queue import SimpleQueue
+from typing import Callable
 
 from cacheclient.agent.threads import spawn
 
@@ -25,7 +28,7 @@ class Body:
 
     __slots__ = ("_head", "_path", "_spool", "compile_ms", "size")
 
-    def __init__(self, size: int, head: bytes, path: str | None = None, spool: "Spool | None" = None) -> None:
+    def __init__(self, size: int, head: bytes, path: str | None = None, spool: Spool | None = None) -> None:
         """`head` is the whole entry, or its first bytes when there is a `path`."""
         self.size, self._head, self._path, self._spool = size, head, path, spool
         self.compile_ms = 0

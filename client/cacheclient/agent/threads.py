@@ -1,5 +1,7 @@
 """Background work. The process's end ends it, so a hung request can hold nothing up."""
 
+from __future__ import annotations
+
 import threading
 import time
 from collections.abc import Callable, Iterable

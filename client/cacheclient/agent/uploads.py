@@ -1,9 +1,12 @@
 """The queue of stores and deletes. A compile waits only for the runner's disk."""
 
+from __future__ import annotations
+
 import threading
 import time
 from collections import Counter
 from collections.abc import Iterator
+from typing import Tuple
 
 from cacheclient.agent.breaker import Breaker
 from cacheclient.agent.ledger import Ledger
@@ -22,7 +25,7 @@ _SLOWEST_COMMIT = 5e6  # Bytes a second: a server is silent while it checks and 
 _RETRY_EVERY = 0.5
 _WORTH_RETRYING = (0, 401, 408, 429)  # And every 5xx. 0 is no reply.
 
-Name = tuple[str, str]  # CUDA version and key.
+Name = Tuple[str, str]  # CUDA version and key.
 
 
 class Uploads:

@@ -1,5 +1,7 @@
 """The `cacheclient` command. Heavy modules load after the agent has been started, side by side with it."""
 
+from __future__ import annotations
+
 import argparse
 import os
 from collections.abc import Sequence

@@ -1,11 +1,13 @@
 """What each command does. They return the exit status."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 
 from cacheclient import build
 from cacheclient.agent.folders import JOB_VARIABLE
+from cacheclient.context import processes
 from cacheclient.context.options import SETTINGS, Options, variable
 from cacheclient.context.origin import find_origin
 from cacheclient.errors import AgentError, UsageError
@@ -44,7 +46,7 @@ def start(agent: AgentProcess | AgentError, options: Options, credentials: Crede
         say(f"error: {fault} (--strict)")
         return 1
     if format in exports.SHELLS:
-        variables |= dict.fromkeys(SECRET_VARIABLES, "")
+        variables.update(dict.fromkeys(SECRET_VARIABLES, ""))
     try:
         exports.export(format, variables, os.environ, job.secret)
     except (UsageError, OSError):
@@ -73,7 +75,7 @@ def stop(options: Options, format: str | None) -> int:
         say("warning: there is no job to stop: none was started here, or it has ended")
         status = int(options.strict)
     if format:
-        exports.export(format, build.passthrough(os.environ) | {JOB_VARIABLE: ""}, os.environ)
+        exports.export(format, {**build.passthrough(os.environ), JOB_VARIABLE: ""}, os.environ)
     return status
 
 
@@ -90,7 +92,7 @@ def env(options: Options, format: str) -> int:
     variables = {
         variable(name): "true" if value is True else str(value)
         for name, value in found._asdict().items()
-        if value != Options._field_defaults[name] and SETTINGS[name].placeholder != "FILE"
+        if value != Options._field_defaults[name] and SETTINGS[name].placeholder not in ("FILE", "DIR")
     }
     exports.export(format, variables, os.environ)
     for note in origin.notes:
@@ -100,9 +102,8 @@ def env(options: Options, format: str) -> int:
 
 def with_variables(variables: dict[str, str]) -> dict[str, str]:
     """This process's environment with a job's variables, of which the empty ones are cleared."""
-    merged = dict(os.environ) | {
-        name.upper() if os.name == "nt" else name: text for name, text in variables.items()
-    }
+    merged = dict(os.environ)
+    merged.update((name.upper() if os.name == "nt" else name, text) for name, text in variables.items())
     return {name: text for name, text in merged.items() if text or name not in variables}
 
 
@@ -118,11 +119,7 @@ def _finish(job: Job, options: Options) -> int:
 def _job_process() -> int:
     """The process that ends when this CI job does, or 0."""
     if exports.ci_format(os.environ) or os.environ.get("BUILDKITE"):
-        import psutil
-
-        with suppress(psutil.Error):
-            for parent in psutil.Process().parents():
-                name = parent.name().lower().removesuffix(".exe")
-                if name in _JOB_PROCESSES:
-                    return parent.pid
+        for parent in processes.ancestors(os.getpid()):
+            if parent.name.lower().replace(".exe", "") in _JOB_PROCESSES:
+                return parent.pid
     return 0

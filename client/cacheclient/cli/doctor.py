@@ -1,9 +1,12 @@
 """`cacheclient doctor`: goes through a small job, and says what to change."""
 
+from __future__ import annotations
+
 import os
 import shlex
 import time
 from collections.abc import Iterator
+from typing import Tuple
 from urllib.parse import urlsplit
 
 from cacheclient import build
@@ -19,7 +22,7 @@ from cacheclient.server.credentials import Credentials
 from cacheclient.server.session import Session
 from cacheserver.protocol.hosts import is_loopback
 
-Finding = tuple[str, str, str]  # Verdict, subject, text.
+Finding = Tuple[str, str, str]  # Verdict, subject, text.
 OK, NOTE, FAIL = "ok", "note", "FAIL"
 
 
@@ -79,9 +82,7 @@ def _server(job: Job, credentials: Credentials) -> Iterator[Finding]:
         yield OK, "token", _MAY_WRITE
     else:
         yield NOTE, "token", f"this job only reads: to store, it needs a token with --write {session.ref}"
-    chain = (
-        ref + (" (empty)" if empty else "") for ref, empty in zip(scope.chain, scope.empty, strict=False)
-    )
+    chain = (ref + (" (empty)" if empty else "") for ref, empty in zip(scope.chain, scope.empty))
     yield OK, "chain", ", then ".join(chain)
     if note := default_branch_note(job.origin, scope.default_branch):
         yield NOTE, "chain", note

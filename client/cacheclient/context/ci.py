@@ -1,5 +1,7 @@
 """What each CI system says about a job. Every reader checks pull request, then tag, then branch."""
 
+from __future__ import annotations
+
 import json
 import re
 from collections.abc import Callable, Mapping
@@ -27,6 +29,7 @@ class Facts(NamedTuple):
     job_name: str = ""
     job_id: str = ""  # The same in every step of one job.
     foreign: bool = False  # The job may build a fork's code, under a ref that is not its own.
+    workspace: str = ""  # The folder that the system checks the sources out into.
 
 
 def _ref(pull: str, tag: str, branch: str) -> str:
@@ -73,6 +76,7 @@ def _github(env: Variables) -> Facts:
         _joined(env, "GITHUB_WORKFLOW", "GITHUB_JOB"),
         _joined(env, "GITHUB_RUN_ID", "GITHUB_RUN_ATTEMPT", "GITHUB_JOB", "RUNNER_NAME"),
         foreign=bool(about_pull) or env["GITHUB_EVENT_NAME"] in ("workflow_run", "issue_comment"),
+        workspace=env["GITHUB_WORKSPACE"],
     )
 
 
@@ -90,6 +94,7 @@ def _azure(env: Variables) -> Facts:
         _joined(env, "BUILD_DEFINITIONNAME", "SYSTEM_JOBDISPLAYNAME"),
         _joined(env, "BUILD_BUILDID", "SYSTEM_JOBID"),
         foreign=env["SYSTEM_PULLREQUEST_ISFORK"].lower() == "true" or env["BUILD_REASON"] == "PullRequest",
+        workspace=env["BUILD_SOURCESDIRECTORY"],
     )
 
 
@@ -105,6 +110,7 @@ def _gitlab(env: Variables) -> Facts:
         env["CI_JOB_NAME"],
         env["CI_JOB_ID"],
         foreign=env["CI_MERGE_REQUEST_SOURCE_PROJECT_ID"] != env["CI_MERGE_REQUEST_PROJECT_ID"],
+        workspace=env["CI_PROJECT_DIR"],
     )
 
 
@@ -122,6 +128,7 @@ def _jenkins(env: Variables) -> Facts:
         env["JOB_NAME"].rpartition("/")[0] if env["BRANCH_NAME"] else env["JOB_NAME"],  # Without the branch.
         _joined(env, "BUILD_TAG", "WORKSPACE"),
         foreign=bool(env["CHANGE_FORK"]),
+        workspace=env["WORKSPACE"],
     )
 
 
@@ -137,6 +144,7 @@ def _buildkite(env: Variables) -> Facts:
         _joined(env, "BUILDKITE_PIPELINE_SLUG", "BUILDKITE_LABEL"),
         env["BUILDKITE_JOB_ID"],
         foreign=bool(source) and project_name(source) != project_name(env["BUILDKITE_REPO"]),
+        workspace=env["BUILDKITE_BUILD_CHECKOUT_PATH"],
     )
 
 
@@ -151,6 +159,7 @@ def _circleci(env: Variables) -> Facts:
         _ref(pull, env["CIRCLE_TAG"], env["CIRCLE_BRANCH"]),
         job_name=env["CIRCLE_JOB"],
         job_id=_joined(env, "CIRCLE_WORKFLOW_JOB_ID", "CIRCLE_NODE_INDEX"),
+        workspace=env["CIRCLE_WORKING_DIRECTORY"],
     )
 
 
@@ -176,7 +185,8 @@ def project_name(repository: str) -> str:
     """`owner.repo` for a repository's path or any form of its clone URL. Empty for a folder."""
     if re.match(r"[/.\\]|file:|[A-Za-z]:[/\\]", repository):
         return ""
-    path = re.sub(r"^[a-z+]+://[^/]*|^[^/]*:", "", repository).strip("/").removesuffix(".git")
+    path = re.sub(r"^[a-z+]+://[^/]*|^[^/]*:", "", repository).strip("/")
+    path = re.sub(r"\.git$", "", path)
     parts = [part for part in path.replace("%20", " ").split("/") if part and part != "_git"]
     if "dev.azure.com" in repository or "/_git/" in repository:
         parts = parts[-2:]

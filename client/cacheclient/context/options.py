@@ -1,15 +1,19 @@
 """The wrapper's settings. Each is declared here once, as a flag and as a CACHECLIENT_ variable."""
 
+from __future__ import annotations
+
 import argparse
 import os
 import re
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
 from cacheclient.errors import UsageError
 from cacheserver.protocol.scopes import normalise_branch, normalise_cuda, normalise_project, normalise_ref
 from cacheserver.protocol.units import parse_duration, parse_size, parse_switch
+
+T = TypeVar("T")
 
 
 class Setting(NamedTuple):
@@ -37,95 +41,99 @@ def _tool(text: str) -> str:
     return text.lower()
 
 
-def _switch(help: str) -> Setting:
-    return Setting("", parse_switch, help)
+def _folder(text: str) -> str:
+    if not os.path.isdir(text):
+        raise ValueError(f"{text!r} is not a folder")
+    return os.path.realpath(text)
 
 
-def _file(help: str) -> Setting:
-    return Setting("FILE", os.path.abspath, help)
+_declared: list[Setting] = []  # In the order of the fields of Options.
+
+
+def _setting(default: T, placeholder: str, parse: Callable[[str], Any], help: str) -> T:
+    _declared.append(Setting(placeholder, parse, help))
+    return default
+
+
+def _switch(help: str) -> bool:
+    return _setting(False, "", parse_switch, help)
+
+
+def _file(help: str) -> str | None:
+    return _setting(None, "FILE", os.path.abspath, help)
 
 
 class Options(NamedTuple):
-    server: Annotated[
-        str | None, Setting("URL", _server, "The server. With none, the build runs uncached.")
-    ] = None
-    tool: Annotated[
-        str | None, Setting("NAME", _tool, "ccache or sccache. Default: ccache where there is one.")
-    ] = None
-    project: Annotated[
-        str | None, Setting("NAME", normalise_project, "Default: owner.repo, from the CI system or git.")
-    ] = None
-    cuda: Annotated[
-        str | None, Setting("VERSION", normalise_cuda, "Default: that of the build's nvcc, or cpu.")
-    ] = None
-    branch: Annotated[
-        str | None,
-        Setting(
-            "REF",
-            normalise_ref,
-            "The branch or full ref that the job writes. Default: from the CI system or git.",
-        ),
-    ] = None
-    base: Annotated[
-        str | None,
-        Setting(
-            "BRANCH",
-            normalise_branch,
-            "The branch read next. Default: a pull request's target, else the default branch.",
-        ),
-    ] = None
-    share_host: Annotated[bool, _switch("Keep host objects in the cpu scope, for all CUDA versions.")] = False
-    read_only: Annotated[bool, _switch("Read, and store nothing.")] = False
-    write_only: Annotated[bool, _switch("Store, and read nothing: for release builds.")] = False
-    strict: Annotated[bool, _switch("Fail when the cache had a fault.")] = False
-    report: Annotated[str | None, _file("Write the summary there as JSON.")] = None
-    job_name: Annotated[
-        str | None, Setting("NAME", str, "The job's name on the status page. Default: from the CI system.")
-    ] = None
-    token_file: Annotated[
-        str | None, _file("A file that holds the token, in place of CACHECLIENT_TOKEN.")
-    ] = None
-    audience: Annotated[
-        str, Setting("NAME", str, "The audience of the OIDC token asked of GitHub. Default: cacheserver.")
-    ] = "cacheserver"
-    ca_file: Annotated[str | None, _file("PEM certificates to trust beside the system's.")] = None
-    exact_paths: Annotated[
-        bool, _switch("Keep the plain compiler's paths in objects. Another folder misses where they show.")
-    ] = False
-    trust_options: Annotated[
+    server: str | None = _setting(None, "URL", _server, "The server. With none, the build runs uncached.")
+    tool: str | None = _setting(None, "NAME", _tool, "ccache or sccache. Default: ccache where there is one.")
+    project: str | None = _setting(
+        None, "NAME", normalise_project, "Default: owner.repo, from the CI system or git."
+    )
+    cuda: str | None = _setting(None, "VERSION", normalise_cuda, "Default: that of the build's nvcc, or cpu.")
+    branch: str | None = _setting(
+        None,
+        "REF",
+        normalise_ref,
+        "The branch or full ref that the job writes. Default: from the CI system or git.",
+    )
+    base: str | None = _setting(
+        None,
+        "BRANCH",
+        normalise_branch,
+        "The branch read next. Default: a pull request's target, else the default branch.",
+    )
+    checkout: str | None = _setting(
+        None,
+        "DIR",
+        _folder,
+        "The root of the sources. Default: the git repository around the working folder, "
+        "else the CI system's workspace, else the working folder.",
+    )
+    share_host: bool = _switch("Keep host objects in the cpu scope, for all CUDA versions.")
+    read_only: bool = _switch("Read, and store nothing.")
+    write_only: bool = _switch("Store, and read nothing: for release builds.")
+    strict: bool = _switch("Fail when the cache had a fault.")
+    report: str | None = _file("Write the summary there as JSON.")
+    job_name: str | None = _setting(
+        None, "NAME", str, "The job's name on the status page. Default: from the CI system."
+    )
+    token_file: str | None = _file("A file that holds the token, in place of CACHECLIENT_TOKEN.")
+    audience: str = _setting(
+        "cacheserver", "NAME", str, "The audience of the OIDC token asked of GitHub. Default: cacheserver."
+    )
+    ca_file: str | None = _file("PEM certificates to trust beside the system's.")
+    exact_paths: bool = _switch(
+        "Keep the plain compiler's paths in objects. Another folder misses where they show."
+    )
+    trust_options: str = _setting(
+        "",
+        "OPTIONS",
         str,
-        Setting(
-            "OPTIONS",
-            str,
-            "Unknown compiler options that read and write no file, with spaces between them. "
-            "A final * matches any rest.",
-        ),
-    ] = ""
-    keep_pdb: Annotated[bool, _switch("Leave cl's /Zi and /ZI alone. Such compiles are not cached.")] = False
-    no_wrap_compilers: Annotated[
-        bool, _switch("Set CMake's launcher variables, but not CC, CXX, CUDACXX and the like.")
-    ] = False
-    queue_size: Annotated[
-        int, Setting("SIZE", parse_size, "Disk for entries that wait for upload. Default: 4GiB.")
-    ] = 4 << 30
-    prefetch_size: Annotated[
-        int,
-        Setting("SIZE", parse_size, "Disk for entries fetched ahead; 0 turns prefetch off. Default: 1GiB."),
-    ] = 1 << 30
-    drain_timeout: Annotated[
-        float, Setting("TIME", parse_duration, "The longest wait for uploads at the end. Default: 60s.")
-    ] = 60
-    idle_timeout: Annotated[
-        float,
-        Setting(
-            "TIME",
-            parse_duration,
-            "A started job with no cache call for this long stops itself. Default: 2h.",
-        ),
-    ] = 7200
+        "Unknown compiler options that read and write no file, with spaces between them. "
+        "A final * matches any rest.",
+    )
+    keep_pdb: bool = _switch("Leave cl's /Zi and /ZI alone. Such compiles are not cached.")
+    no_wrap_compilers: bool = _switch(
+        "Set CMake's launcher variables, but not CC, CXX, CUDACXX and the like."
+    )
+    queue_size: int = _setting(
+        4 << 30, "SIZE", parse_size, "Disk for entries that wait for upload. Default: 4GiB."
+    )
+    prefetch_size: int = _setting(
+        1 << 30, "SIZE", parse_size, "Disk for entries fetched ahead; 0 turns prefetch off. Default: 1GiB."
+    )
+    drain_timeout: float = _setting(
+        60, "TIME", parse_duration, "The longest wait for uploads at the end. Default: 60s."
+    )
+    idle_timeout: float = _setting(
+        7200,
+        "TIME",
+        parse_duration,
+        "A started job with no cache call for this long stops itself. Default: 2h.",
+    )
 
 
-SETTINGS: dict[str, Setting] = {name: hint.__metadata__[0] for name, hint in Options.__annotations__.items()}
+SETTINGS = dict(zip(Options._fields, _declared))
 
 
 def flag(name: str) -> str:

@@ -1,5 +1,7 @@
 """A job's project, ref and base: from the options, else the CI system, else git."""
 
+from __future__ import annotations
+
 import re
 import subprocess
 from collections.abc import Callable, Mapping
@@ -8,6 +10,7 @@ from typing import NamedTuple
 from cacheclient.context.ci import project_name, read_facts
 from cacheclient.context.options import Options
 from cacheserver.protocol.scopes import BRANCH_PREFIX, SpellingError, normalise_branch, normalise_ref
+from cacheserver.protocol.text import without_prefix
 
 # A job that cannot tell what it builds may be a pull request's, so it never writes a branch.
 UNKNOWN_REF = "refs/unknown/HEAD"
@@ -31,7 +34,12 @@ def find_origin(options: Options, environ: Mapping[str, str]) -> Origin:
     def git(*arguments: str) -> str:
         try:
             done = subprocess.run(
-                ["git", *arguments], env=environ, stdin=subprocess.DEVNULL, capture_output=True, timeout=2
+                ["git", *arguments],
+                cwd=options.checkout,
+                env=environ,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=2,
             )
         except (OSError, subprocess.TimeoutExpired):
             return ""
@@ -56,7 +64,7 @@ def find_origin(options: Options, environ: Mapping[str, str]) -> Origin:
     remote = "refs/remotes/origin/"
     default_ref = _valid(
         normalise_branch,
-        facts.default_branch or git("symbolic-ref", "--quiet", remote + "HEAD").removeprefix(remote),
+        facts.default_branch or without_prefix(git("symbolic-ref", "--quiet", remote + "HEAD"), remote),
     )
     queue = _MERGE_QUEUE.fullmatch(ref)
     named_base = "" if options.branch else facts.base
@@ -80,7 +88,7 @@ def default_branch_note(origin: Origin, server_default: str) -> str | None:
     )
     if own is None or own == _valid(normalise_branch, server_default):
         return None
-    name = own.removeprefix(BRANCH_PREFIX)
+    name = without_prefix(own, BRANCH_PREFIX)
     return (
         f"the server takes {server_default} for this project's default branch, so only jobs whose base is "
         f'{name} read {name}: set default_branch = "{name}" under [projects."{origin.project}"] on the server'

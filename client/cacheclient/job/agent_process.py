@@ -2,14 +2,13 @@
 
 import json
 import subprocess
-import sys
 import threading
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from cacheclient.agent.folders import new_folder
-from cacheclient.agent.messages import Ready, Setup, from_json, to_json
+from cacheclient.agent.messages import Ready, Setup, to_json
+from cacheclient.context.installation import start_module
 from cacheclient.errors import AgentError
 
 _LOG = "agent.log"
@@ -20,20 +19,15 @@ class AgentProcess:
     """An agent that is starting. It loads while the wrapper looks at the CI system and the compilers."""
 
     def __init__(self) -> None:
-        # Its own session, so that Ctrl-C or the end of a CI step leaves it the time to clean up.
-        apart: dict[str, Any] = {"start_new_session": True}
-        if sys.platform == "win32":
-            apart = {"creationflags": subprocess.CREATE_NO_WINDOW | subprocess.CREATE_NEW_PROCESS_GROUP}
         try:
             self.folder = new_folder()
             with (self.folder / _LOG).open("wb") as log:
-                self._process = subprocess.Popen(
-                    [sys.executable, "-P", "-m", "cacheclient.agent", self.folder],
+                self._process = start_module(
+                    "cacheclient.agent",
+                    self.folder,
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=log,
-                    cwd=self.folder.parent,
-                    **apart,
                 )
         except OSError as error:
             raise AgentError(f"the agent could not start: {error}") from None
@@ -46,7 +40,7 @@ class AgentProcess:
         watchdog.start()
         try:
             self._send(json.dumps(to_json(setup)))
-            return from_json(Ready, json.loads(self._process.stdout.readline()))
+            return Ready.decode(json.loads(self._process.stdout.readline()))
         except ValueError:
             raise AgentError(f"the agent could not start{last_words(self.folder)}") from None
         finally:

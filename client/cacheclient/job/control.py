@@ -5,7 +5,8 @@ import socket
 from contextlib import suppress
 from typing import Any
 
-from cacheclient.agent.messages import Finish, Status, from_json, to_json
+from cacheclient.agent import folders
+from cacheclient.agent.messages import Finish, Status, to_json
 from cacheclient.errors import AgentError
 from cacheclient.job.agent_process import last_words
 from cacheclient.job.record import Job
@@ -17,18 +18,22 @@ _EXIT_TIMEOUT = 0.5
 
 def check(job: Job) -> Status:
     """The agent's status, once the server has answered its first request or has failed to."""
-    return from_json(Status, _send(job, "check", None, _TIMEOUT))
+    return Status.decode(_send(job, "check", None, _TIMEOUT))
 
 
 def finish(job: Job, request: Finish) -> Status:
     _send(job, "ping", None, _PING_TIMEOUT)  # An agent that hangs must not get the whole time for uploads.
-    return from_json(Status, _send(job, "finish", request, request.drain_timeout + _TIMEOUT))
+    return Status.decode(_send(job, "finish", request, request.drain_timeout + _TIMEOUT))
 
 
 def dismiss(job: Job) -> None:
     """The agent erases the job's folder, and never replies. A large queue's files may take it longer."""
     with suppress(AgentError):
         _send(job, "exit", None, _EXIT_TIMEOUT)
+
+
+def listens(job: Job) -> bool:
+    return folders.listens(job.port)
 
 
 def _send(job: Job, name: str, message: object, timeout: float) -> Any:
@@ -46,7 +51,7 @@ def _send(job: Job, name: str, message: object, timeout: float) -> Any:
             with connection.makefile("rb") as stream:
                 _head, _, body = stream.read().partition(b"\r\n\r\n")
                 return json.loads(body)
-    except TimeoutError:
+    except socket.timeout:
         raise AgentError("the job's agent does not answer, so the build was not fully cached") from None
     except (OSError, ValueError):
         raise AgentError(

@@ -1,5 +1,7 @@
 """Sets variables for later commands or steps. In every format a value stays text."""
 
+from __future__ import annotations
+
 import os
 import re
 import shlex

@@ -1,15 +1,18 @@
 """A job from start to stop. A fault on the way leaves a build that runs uncached, and a warning."""
 
+from __future__ import annotations
+
 import os
 import time
 import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
 
 from cacheclient import build
 from cacheclient.agent.folders import JOB_VARIABLE, erase, stop_daemons
 from cacheclient.agent.messages import Finish, JobReport, Setup, Status
+from cacheclient.context import processes
+from cacheclient.context.checkout import find_checkout
 from cacheclient.context.options import Options
 from cacheclient.context.origin import find_origin
 from cacheclient.errors import AgentError
@@ -42,7 +45,7 @@ def start_job(
         job, variables = job._replace(faults=[_described(error)]), build.passthrough(environ)
     with suppress(OSError):
         job.save()
-    return job, variables | {JOB_VARIABLE: str(job.folder or "")}
+    return job, {**variables, JOB_VARIABLE: str(job.folder or "")}
 
 
 def _connect(
@@ -79,7 +82,7 @@ def _connect(
         tool,
         agent.folder,
         secret,
-        _checkout(),
+        find_checkout(options, environ),
         remotes[cuda],
         remotes[host],
         rewrite_debug=not options.keep_pdb,
@@ -92,15 +95,6 @@ def _connect(
     job = job._replace(tool=str(tool), cuda=cuda, port=ready.port, pid=ready.pid, secret=secret)
     faults = [credentials.problem] if credentials.problem else []
     return job._replace(faults=faults, warnings=started.warnings), started.environment
-
-
-def _checkout() -> Path:
-    """The repository around the working directory; for a submodule, the one that holds it."""
-    here = Path.cwd()
-    tops = [folder for folder in (here, *here.parents) if (folder / ".git").exists()]
-    while len(tops) > 1 and (tops[0] / ".git").is_file() and (tops[1] / ".gitmodules").exists():
-        del tops[0]
-    return tops[0] if tops else here
 
 
 def stop_job(job: Job, drain_timeout: float) -> Summary:
@@ -130,23 +124,19 @@ def _report(job: Job, tally: build.Tally, seconds: float) -> JobReport | None:
     return JobReport(
         name=job.origin.job_name,
         tool=job.tool.split()[0],
-        hits=tally.hits.total(),
-        misses=tally.misses.total(),
-        uncacheable=tally.uncacheable.total(),
-        errors=tally.errors.total(),
+        hits=sum(tally.hits.values()),
+        misses=sum(tally.misses.values()),
+        uncacheable=sum(tally.uncacheable.values()),
+        errors=sum(tally.errors.values()),
         seconds=seconds,
     )
 
 
 def _described(error: Exception) -> str:
-    expected = isinstance(error, AgentError | build.ToolError | OSError)
+    expected = isinstance(error, (AgentError, build.ToolError, OSError))
     return str(error) if expected else f"cacheclient has a defect, and the cache was not used: {error!r}"
 
 
 def _kill_agent(job: Job) -> None:
-    import psutil
-
-    with suppress(psutil.Error):
-        process = psutil.Process(job.pid)
-        if str(job.folder) in process.cmdline():  # The id may be another process's by now.
-            process.kill()
+    if control.listens(job):  # Otherwise it has gone, and its id may be another process's by now.
+        processes.kill(job.pid)

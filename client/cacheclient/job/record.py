@@ -1,5 +1,7 @@
 """The record of a job, by which a later `stop` finds and ends it."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -36,7 +38,8 @@ class Job(NamedTuple):
 def load_job(folder: Path) -> Job | None:
     if (record := read_record(folder)) is None:
         return None
-    return from_json(Job, record)._replace(folder=folder)
+    options, origin = from_json(Options, record["options"]), from_json(Origin, record["origin"])
+    return from_json(Job, record)._replace(options=options, origin=origin, folder=folder)
 
 
 def find_started(environ: Mapping[str, str]) -> list[Path]:

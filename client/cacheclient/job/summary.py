@@ -1,5 +1,7 @@
 """What a job did: as JSON, as text, and as Markdown for GitHub's step summary."""
 
+from __future__ import annotations
+
 import json
 import re
 import sys
@@ -59,7 +61,7 @@ def summarise(job: Job, tally: Tally, status: Status | None, seconds: float) -> 
             for language in sorted({*tally.hits, *tally.misses})
         },
         uncacheable=tally.uncacheable,
-        errors=tally.errors | status.errors,
+        errors={**tally.errors, **status.errors},
         seconds=round(seconds, 3),
         seconds_saved=round(status.seconds_saved, 3),
         seconds_lost=round(status.seconds_lost, 3),

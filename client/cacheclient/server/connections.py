@@ -1,25 +1,31 @@
 """Kept-alive HTTP and HTTPS connections to one server, through the environment's proxy. Thread-safe."""
 
+from __future__ import annotations
+
 import base64
 import http.client
 import json
 import os
+import socket
 import ssl
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
-from typing import Any
+from typing import Any, Callable, Iterable, Union
 from urllib.parse import SplitResult, unquote, urlsplit
 
 from cacheclient.errors import ServerError
 from cacheserver import __version__
 from cacheserver.protocol.hosts import is_loopback
+from cacheserver.protocol.text import without_prefix
+from cacheserver.protocol.tls import client_context
 
-Content = bytes | Callable[[], Iterable[bytes]] | None
+Content = Union[bytes, Callable[[], Iterable[bytes]], None]
 """A function gives the chunks anew for each attempt, and needs a Content-Length header."""
 
 _MAX_JSON_BYTES = 1 << 20
+_UNKNOWN_AUTHORITY = (2, 7, 18, 19, 20, 21)  # OpenSSL's codes. No CA mends a wrong name or an expired date.
 
 
 class ConnectionPool:
@@ -50,14 +56,10 @@ class ConnectionPool:
             if response.isclosed() and connection.sock:
                 self._idle.append(connection)
                 connection = None
-        except TimeoutError:
+        except socket.timeout:
             raise ServerError(f"{self.name} did not answer within {timeout:.1f} s", "timeout") from None
         except ssl.SSLCertVerificationError as error:
-            raise ServerError(
-                f"the certificate of {self.name} is not trusted ({error.verify_message}): "
-                "give its CA with --ca-file",
-                "tls",
-            ) from None
+            raise self._distrust(error) from None
         except (OSError, http.client.HTTPException, UnicodeError) as error:
             reason = getattr(error, "strerror", None) or repr(error)
             raise ServerError(f"the connection to {self.name} failed: {reason}", "connection") from None
@@ -87,7 +89,7 @@ class ConnectionPool:
         headers = {"User-Agent": f"cacheclient/{__version__}", **headers}
         if self._proxy and self._url.scheme == "http":
             target = f"http://{self._url.netloc}{target}"
-            headers |= _proxy_headers(self._proxy)
+            headers.update(_proxy_headers(self._proxy))
         while True:
             try:
                 connection, reused = self._idle.pop(), True
@@ -101,7 +103,7 @@ class ConnectionPool:
                 return connection, connection.getresponse()
             except (OSError, http.client.HTTPException) as error:
                 connection.close()
-                if not reused or isinstance(error, TimeoutError):  # Else the server closed it while idle.
+                if not reused or isinstance(error, socket.timeout):  # Else the server closed it while idle.
                     raise
 
     def _connect(self, timeout: float) -> http.client.HTTPConnection:
@@ -119,17 +121,22 @@ class ConnectionPool:
 
     @cached_property
     def _tls(self) -> ssl.SSLContext:
-        context = ssl.create_default_context()
-        if self._ca_file:
-            try:
-                context.load_verify_locations(self._ca_file)
-            except OSError as error:
-                raise ServerError(f"--ca-file {self._ca_file}: {error.strerror}", "tls") from None
-        return context
+        try:
+            return client_context(self._ca_file)
+        except ValueError as error:
+            raise ServerError(f"--ca-file: {error}", "tls") from None
+
+    def _distrust(self, error: ssl.SSLCertVerificationError) -> ServerError:
+        text = f"the certificate of {self.name} is not trusted ({error.verify_message})"
+        if error.verify_code in _UNKNOWN_AUTHORITY:
+            text += (
+                f": {self._ca_file} does not hold its CA" if self._ca_file else ": give its CA with --ca-file"
+            )
+        return ServerError(text, "tls")
 
     def _refusal(self, response: http.client.HTTPResponse, authorization: str) -> ServerError:
         text = response.getheader("Location") or response.read(4096).decode(errors="replace")
-        if token := authorization.removeprefix("Bearer "):
+        if token := without_prefix(authorization, "Bearer "):
             text = text.replace(token, "<token>")  # Some proxies echo the request.
         text = " ".join(text.split())[:300] or response.reason
         status = response.status

@@ -1,5 +1,7 @@
 """Finds what the job can prove itself with, and keeps that from the build."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import MutableMapping
 from typing import NamedTuple

@@ -1,5 +1,7 @@
 """A job's standing with the server: its token, its address, and what it may do there. Thread-safe."""
 
+from __future__ import annotations
+
 import threading
 import time
 from collections.abc import Iterator, Mapping
@@ -11,6 +13,7 @@ from urllib.parse import quote, urlsplit
 from cacheclient.context.options import Options
 from cacheclient.context.origin import Origin
 from cacheclient.errors import ServerError
+from cacheclient.server.backoff import Backoff
 from cacheclient.server.connections import ConnectionPool, Content, bearer
 from cacheclient.server.credentials import Credentials
 from cacheserver.protocol.scopes import Address, Scope
@@ -40,18 +43,26 @@ class Session:
         self._options, self._origin, self._credentials = options, origin, credentials
         self._token = credentials.token
         self._uses_oidc = not self._token and bool(credentials.id_token or credentials.github_url)
-        self._exchanged_at = self._renew_at = 0.0
-        self._lock = threading.Lock()
+        self._exchanged_at = self._renew_at = self._expires_at = 0.0
+        self._failure: ServerError | None = None  # Of the latest exchange.
+        self._backoff = Backoff(0.5, 15)
+        self._exchanging = threading.Lock()
 
     def address(self, cuda: str) -> Address:
         self.token()  # The exchange can change the ref.
         return Address(Scope(self._origin.project, cuda, self.ref), self._origin.base)
 
     def token(self) -> str:
-        if self._uses_oidc:
-            with self._lock:
-                if time.time() >= self._renew_at:
-                    self._exchange()
+        """While an exchanged token lasts, no request waits for its renewal, or fails with it."""
+        if not self._uses_oidc:
+            return self._token
+        if time.time() < self._expires_at:
+            if time.time() >= self._renew_at and not self._exchanging.locked():
+                threading.Thread(target=self._renew, daemon=True).start()
+            return self._token
+        self._renew()
+        if failure := self._failure:
+            raise ServerError(str(failure), failure.cause, failure.status)
         return self._token
 
     @contextmanager
@@ -91,6 +102,18 @@ class Session:
                     raise self.refusal from None
             raise
 
+    def _renew(self) -> None:
+        with self._exchanging:
+            if time.time() < self._renew_at:
+                return
+            try:
+                self._exchange()
+            except ServerError as error:
+                self._failure, self._renew_at = error, time.time() + self._backoff.next_pause()
+            else:
+                self._failure = None
+                self._backoff.reset()
+
     def _exchange(self) -> None:
         """Raises what is worth trying again. After a refusal the job goes on, as anonymous read may do."""
         body = {"project": self._origin.project, "id_token": self._credentials.id_token or self._ask_github()}
@@ -111,6 +134,7 @@ class Session:
         for granted in reply["write"][:1]:
             if all(ref.startswith("refs/merge-requests/") for ref in (granted, self.ref)):
                 self.ref = granted
+        self._expires_at = reply["expires_at"]  # Last: from here on other threads do not wait for the ref.
 
     def _ask_github(self) -> str:
         url = urlsplit(self._credentials.github_url)

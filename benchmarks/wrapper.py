@@ -1,10 +1,11 @@
 """What the wrapper itself costs: `python -m benchmarks.wrapper`.
 
-Targets: start and stop together take under 1 s, an outage costs under 5 s, and the agent stays under
-150 MiB however much is queued.
+Targets: start and stop together take under 1 s, an outage or a slow cache costs under 5 s, and the agent
+stays under 150 MiB however much is queued.
 """
 
 import argparse
+import signal
 import statistics
 import sys
 import tempfile
@@ -17,8 +18,8 @@ from cacheserver.protocol.units import format_size, parse_size
 from testbed.entries import sccache_key as key
 from testbed.gateway import Gateway
 from testbed.processes import Server, free_port
-from testbed.runner import Runner, StartedJob
-from testbed.tools import tool
+from testbed.runner import COMPILE, PARALLEL, Runner, StartedJob
+from testbed.tools import in_environment, tool
 
 MIB = 1 << 20
 
@@ -106,6 +107,66 @@ def outage(folder, server):
     return max(seconds.values()) - healthy < 5
 
 
+def beside_plain(runner, sources, script=COMPILE):
+    """The seconds that the cache adds to a build, from outside, and the job's report."""
+    started = time.perf_counter()
+    runner.build(sources, script=script, CACHECLIENT_SERVER="")
+    plain = time.perf_counter() - started
+    report = runner.build(sources, script=script)
+    return time.perf_counter() - started - 2 * plain, report
+
+
+def slowness(folder, server):
+    losses = {}
+    with closing(Gateway(server.port)) as gateway, closing(Runner(folder, gateway.url, "slow")) as runner:
+        large = runner.large_sources(1, 10 * MIB)
+        runner.build(large)
+        gateway.rate = 400e3
+        losses["a 10 MiB entry at 400 KB/s"] = beside_plain(runner, large)
+        gateway.rate = None
+        gateway.set(None, delay=0.4)
+        small = runner.sources(*(f"slow{number}" for number in range(60)))
+        losses["60 misses at -j4, 0.4 s an answer"] = beside_plain(runner, small, PARALLEL.format(jobs=4))
+    for name, (seconds, report) in losses.items():
+        print(
+            f"{name}: {seconds:.1f} s more than uncached (target < 5), {report['seconds_lost']:.1f} s reported, "
+            f"{len(report['warnings'])} warnings, {report['transfers']['dropped']} entries not stored"
+        )
+    return all(seconds < 5 for seconds, _ in losses.values())
+
+
+def lost_agent(folder, server):
+    """The time of one hit, from the moment of the signal."""
+    seconds = {}
+    with closing(Runner(folder, server.url, "lost")) as runner:
+        sources = runner.sources("lost")
+        runner.build(sources)
+        for number in (signal.SIGKILL, signal.SIGSTOP):
+            job = runner.start()
+            job.agent.send_signal(number)
+            started = time.perf_counter()
+            job.compile(sources)
+            seconds[number.name] = time.perf_counter() - started
+            print(
+                f"a compile after the agent got {number.name}: {seconds[number.name]:.1f} s, {job.stop()['hits']} hit"
+            )
+    return max(seconds.values()) < 5
+
+
+def one_file(folder, server):
+    with closing(Runner(folder, server.url)) as runner:
+        path, started = Path(folder, "cacheclient.pyz"), time.perf_counter()
+        path.write_bytes(server.get("/cacheclient.pyz").body)
+        runner.command = [in_environment("python-3.8", "python"), path]
+        runner.build([], "--strict")
+        seconds = time.perf_counter() - started
+    size = format_size(path.stat().st_size)
+    print(
+        f"the one file: {size}; {seconds:.1f} s to download it and run a first job on Python 3.8 (target < 3)"
+    )
+    return seconds < 3
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=9)
@@ -118,7 +179,10 @@ def main():
         met = [
             start_and_stop(folder, server, "ccache", "4.14", options.rounds),
             start_and_stop(folder, server, "sccache", "0.16", options.rounds),
+            one_file(folder, server),
             outage(folder, server),
+            slowness(folder, server),
+            lost_agent(folder, server),
             full_queue(folder, options.entries, options.large),
         ]
         warm_job(folder, server, 2000)

@@ -4,6 +4,7 @@ import base64
 import http.client
 import json
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -36,6 +37,13 @@ def small_disk(size):
             yield Path(folder)
         finally:
             subprocess.run(["umount", "--lazy", folder], check=True)
+
+
+def the_warning(report):
+    """A job with trouble warns once."""
+    (warning,) = re.findall(r"warning: (.*)", report["stderr"])
+    assert report["warnings"] == [warning]
+    return warning
 
 
 class Runner:
@@ -133,8 +141,13 @@ class StartedJob:
         self.connection = http.client.HTTPConnection("127.0.0.1", self.record["port"], timeout=60)
 
     @property
+    def pid(self):
+        """The present agent's."""
+        return json.loads((self.folder / "job-1.json").read_text())["pid"]
+
+    @property
     def agent(self):
-        return psutil.Process(json.loads((self.folder / "job-1.json").read_text())["pid"])
+        return psutil.Process(self.pid)
 
     def request(self, method, key, body=None, secret=None):
         headers = {"Authorization": f"Bearer {secret or self.record['secret']}"}
@@ -150,14 +163,25 @@ class StartedJob:
     def put(self, key, body):
         assert self.request("PUT", key, body)[0] == 201
 
+    def transfers(self):
+        return control.check(load_job(self.folder)).transfers
+
     def prefetched(self):
         """How many entries have arrived so far."""
-        return control.check(load_job(self.folder)).transfers.prefetched
+        return self.transfers().prefetched
 
-    def compile(self, sources):
-        environment = {
-            name: text for name, text in (self.runner.environment | self.variables).items() if text
-        }
+    def kill_everything(self):
+        """As when a container ends: no process of the job is left to start another."""
+        processes = self.runner.processes()
+        for send in (psutil.Process.suspend, psutil.Process.kill):
+            for process in processes:
+                with suppress(psutil.Error):
+                    send(process)
+        self.connection.close()
+
+    def compile(self, sources, **variables):
+        merged = self.runner.environment | self.variables | variables
+        environment = {name: text for name, text in merged.items() if text}
         subprocess.run(
             ["sh", "-c", COMPILE, "sh", *sources], env=environment, cwd=self.runner.directory, check=True
         )

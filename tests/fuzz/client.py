@@ -56,7 +56,7 @@ def dependency_files(data):
 
 
 def receive(read, size):
-    return Body(size, read_exactly(read, size))
+    return Body(size, [read_exactly(read, size)])
 
 
 class Channel:

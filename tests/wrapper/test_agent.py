@@ -68,18 +68,6 @@ def test_a_runner_disk_that_refuses_costs_only_the_store(runner):
     assert job.stop()["errors"] == {"runner_disk": 1}
 
 
-def test_an_upload_that_the_tool_breaks_off_stores_nothing(runner, gateway):
-    job = runner.start("--prefetch-size", "0")
-    head = f"PUT /cpu/0/{key(1)} HTTP/1.1\r\nAuthorization: Bearer {job.record['secret']}\r\n"
-    with socket.create_connection(("127.0.0.1", job.record["port"])) as connection:
-        connection.sendall(f"{head}Content-Length: 900000\r\n\r\n".encode() + bytes(500_000))
-        connection.shutdown(socket.SHUT_WR)
-        assert connection.recv(1) == b""
-    wait_for(lambda: not list((job.folder / "spool").iterdir()))
-    job.stop()
-    assert not gateway.seen("PUT ")
-
-
 def test_compile_time_runs_from_the_miss_or_else_the_connections_last_lookup(runner, gateway):
     job = runner.start("--prefetch-size", "0")
     job.get(key("asked"))

@@ -1,21 +1,14 @@
 """The build succeeds, loses little, and warns once, whatever happens to the cache."""
 
-import re
-import signal
+import time
 
 import pytest
 
-from cacheclient.agent.breaker import BUDGET, Breaker
 from testbed.entries import sccache_key as key
 from testbed.processes import wait_for
+from testbed.runner import the_warning
 
 FAULTS = {"refuse": "refused", "hang": "did not answer", 401: "401", 429: "429", 500: "500"}
-
-
-def the_warning(report):
-    (warning,) = re.findall(r"warning: (.*)", report["stderr"])
-    assert report["warnings"] == [warning]
-    return warning
 
 
 @pytest.mark.parametrize("fault", FAULTS)
@@ -118,24 +111,6 @@ def test_a_missing_setting_costs_only_the_cache(runner, variables, text):
     assert text in the_warning(runner.build(runner.sources("one"), **variables))
 
 
-def test_a_dead_agent(runner, each_tool):
-    first, second = runner.sources("first", "second")
-    job = runner.start()
-    job.compile([first])
-    job.agent.kill()
-    job.compile([second])
-    assert (runner.directory / "second.o").exists()
-    assert "agent died" in the_warning(job.stop())
-    wait_for(runner.is_clean, timeout=10)
-
-
-def test_a_frozen_agent_does_not_hold_stop(runner):
-    job = runner.start()
-    job.agent.send_signal(signal.SIGSTOP)
-    assert "does not answer" in the_warning(job.stop())
-    wait_for(runner.is_clean, timeout=10)
-
-
 @pytest.mark.parametrize("beside", [None, "refuse", "dead agent"])
 def test_an_sccache_daemon_that_dies(runner, gateway, beside):
     runner.use("sccache", "0.16")
@@ -153,24 +128,27 @@ def test_an_sccache_daemon_that_dies(runner, gateway, beside):
     gateway.set(None)
     the_warning(job.stop())
     wait_for(runner.is_clean, timeout=10)
-    if beside != "dead agent":
-        assert runner.build([second])["hits"] == 1
+    assert runner.build([second])["hits"] == 1
 
 
-def test_a_server_that_fails_again_and_again_costs_a_long_build_under_four_seconds():
-    breaker, now = Breaker(), 0.0
-    while now < 6000:
-        wait = breaker.wait_limit
-        opened = [breaker.failed(now, now + wait, timed_out=True) for _compile in range(4)]
-        assert opened == [True, False, False, False]
-        now += wait + breaker.rest
-        breaker.close(now)
-    assert BUDGET < breaker.lost < 4
+def test_retries_back_off(runner, gateway):
+    gateway.set(503)
+    job = runner.start()
+    for number in range(5):
+        job.get(key(number))
+        job.put(key(number), b"entry")
+    time.sleep(2)
+    gateway.requests.clear()
+    time.sleep(2)
+    assert len(gateway.requests) <= 6  # Probes, uploads and prefetch, each at most twice.
 
 
-def test_hits_pay_for_patience():
-    breaker = Breaker()
-    breaker.failed(0, 3, timed_out=True)
-    assert breaker.wait_limit == 0.25
-    breaker.saved(60)
-    assert breaker.wait_limit == BUDGET / 2
+def test_an_entry_that_always_fails_holds_up_no_other(runner, gateway):
+    gateway.set(500, only=key("bad"))
+    job = runner.start("--prefetch-size", "0")
+    job.put(key("bad"), b"entry")
+    for number in range(4):
+        job.put(key(number), b"entry")
+        wait_for(lambda stored=number + 1: job.transfers().uploaded == stored)
+    transfers = job.stop()["transfers"]
+    assert (transfers["uploaded"], transfers["dropped"]) == (4, 1)

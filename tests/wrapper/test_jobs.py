@@ -148,7 +148,10 @@ def test_jobs_on_one_machine_never_mix(runner, each_tool):
 def test_old_jobs_without_an_agent_are_swept(runner):
     runner.use("sccache", "0.16")
     job = runner.start("--idle-timeout", "3s")
+    (keeper,) = job.agent.children()
+    keeper.suspend()
     job.agent.kill()
+    keeper.kill()
     time.sleep(3)
     assert not runner.is_clean()
     runner.start("--idle-timeout", "8s")

@@ -1,9 +1,10 @@
 """The agent's process: `python -m cacheclient.agent FOLDER`.
 
-Its set-up, the token included, comes as one JSON line on standard input, and it answers with one. That pipe
-is then its lifeline: when it closes the wrapper has died, and the agent ends the job. `cacheclient start`
-cuts the line on purpose, with a second line that names the process whose end is the CI job's end, or 0.
+Its set-up, the token included, comes as one JSON line on standard input, and it answers with one. It ends
+the job by itself when the job's owner has ended, its folder has gone, or it has been idle for too long.
 """
+
+from __future__ import annotations
 
 import json
 import os
@@ -14,39 +15,51 @@ import time
 from pathlib import Path
 
 from cacheclient.agent import folders
+from cacheclient.agent.heartbeat import Heartbeat
 from cacheclient.agent.messages import Finish, Ready, Setup, to_json
 from cacheclient.agent.service import Agent
 from cacheclient.agent.threads import spawn
 from cacheclient.context import processes
 
 _ABANDONED_DRAIN = 5.0
+_LOOK_EVERY = 0.1
 _SWEEP_AFTER = 5.0
 
 
 def main(folder: Path) -> None:
-    abandoned = threading.Event()
+    signalled = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: spawn(abandoned.set))
+        signal.signal(number, lambda *_: spawn(signalled.set))
     if line := sys.stdin.buffer.readline():
-        agent = Agent(folder, Setup.decode(json.loads(line)), lambda: _leave(folder))
-        print(json.dumps(to_json(Ready(agent.port, os.getpid(), agent.addresses))), flush=True)
-        spawn(_watch, agent, folder, abandoned)
-        spawn(_sweep)
-        abandoned.wait()
-        agent.finish(Finish(_ABANDONED_DRAIN))
+        _serve(folder, Setup.decode(json.loads(line)), signalled)
     folders.stop_daemons(folder)
     _leave(folder)
 
 
-def _watch(agent: Agent, folder: Path, abandoned: threading.Event) -> None:
-    if line := sys.stdin.buffer.readline():
-        agent.shared.last_call = time.monotonic()
-        owner, idle_timeout = int(line), agent.shared.options.idle_timeout
-        while time.monotonic() < agent.shared.last_call + idle_timeout:
-            time.sleep(min(idle_timeout, 1))
-            if not folder.exists() or (owner and not processes.is_running(owner)):
-                break
-    abandoned.set()
+def _serve(folder: Path, setup: Setup, signalled: threading.Event) -> None:
+    """Returns when the job has been abandoned."""
+
+    def dismissed() -> None:
+        heartbeat.stop()
+        _leave(folder)
+
+    agent = Agent(folder, setup, dismissed)
+    heartbeat = Heartbeat(folder, setup, agent.handover)
+    if setup.handover:
+        folders.update_record(folder, pid=os.getpid())
+    agent.open()
+    print(json.dumps(to_json(Ready(agent.port, os.getpid(), agent.addresses))), flush=True)
+    spawn(_sweep)
+    while not signalled.wait(_LOOK_EVERY) and not _is_abandoned(folder, setup, agent.shared.last_call):
+        agent.make_room()
+    agent.finish(Finish(_ABANDONED_DRAIN, insists=True))
+    heartbeat.stop()
+
+
+def _is_abandoned(folder: Path, setup: Setup, last_call: float) -> bool:
+    if setup.is_detached and time.monotonic() > last_call + setup.options.idle_timeout:
+        return True
+    return not folder.exists() or bool(setup.owner and not processes.is_running(setup.owner))
 
 
 def _sweep() -> None:
@@ -57,7 +70,7 @@ def _sweep() -> None:
 def _leave(folder: Path) -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # Windows cannot remove the log while it is open.
     folders.erase(folder)
-    os._exit(0)  # Threads may be blocked on the server or on standard input.
+    os._exit(0)  # Threads may be blocked on the server.
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from cacheclient.agent.spool import Body, Read, read_exactly
-from cacheclient.server.session import TIMEOUT, Session
+from cacheclient.server.session import Session
 from cacheserver.protocol import batch
 from cacheserver.protocol.scopes import Address
 
@@ -24,16 +24,23 @@ def read_batch(
     receive: Callable[[Read, int], Body],
     *,
     prefetch: bool = False,
-    timeout: float = TIMEOUT,
+    announced: Callable[[batch.Frame], None] | None = None,
 ) -> Iterator[Answer]:
-    """Gives each key's answer once it is whole. With `prefetch` the server counts no hit."""
-    path = f"/api/v1/batch/{address.prefix()}{'?prefetch=1' if prefetch else ''}"
-    with session.request("POST", path, batch.encode_keys(keys), timeout=timeout) as response:
+    """Gives each key's answer once it is whole. With `prefetch` the server counts no hit.
+
+    `announced` sees each frame before its body, and also those of an entry that is still in the bucket.
+    """
+    query = "?prefetch=1" if prefetch else "?pending=1" if announced else ""
+    with session.request("POST", _path(address) + query, batch.encode_keys(keys)) as response:
         if response.read(len(batch.MAGIC)) != batch.MAGIC:
             raise session.pool.bad_reply()
         index, answer = -1, None
         while first := response.read(1):
             frame = batch.decode_frame(first + read_exactly(response.read, batch.FRAME.size - 1))
+            if announced:
+                announced(frame)
+            if frame.position == batch.PENDING:
+                continue
             if answer is None or frame.key_index != index:
                 index += 1
                 if frame.key_index != index or index >= len(keys):
@@ -41,9 +48,21 @@ def read_batch(
                 if answer:
                     yield answer
                 answer = Answer(keys[index], [], frame.position)
-            if frame.position < batch.SKIPPED:
-                answer.bodies.append(receive(response.read, frame.size))
+            if frame.position < batch.PENDING:
+                answer.bodies.append(receive(response.read1, frame.size))
                 answer.bodies[-1].compile_ms = frame.compile_ms
         if answer is None or index != len(keys) - 1:
             raise session.pool.bad_reply()
     yield answer
+
+
+def peek(session: Session, address: Address, key: str) -> batch.Frame:
+    """What the chain has under a key, without its body. The server counts neither a hit nor a miss."""
+    with session.request("POST", _path(address) + "?prefetch=1", batch.encode_keys([key])) as response:
+        if response.read(len(batch.MAGIC)) != batch.MAGIC:
+            raise session.pool.bad_reply()
+        return batch.decode_frame(read_exactly(response.read, batch.FRAME.size))
+
+
+def _path(address: Address) -> str:
+    return f"/api/v1/batch/{address.prefix()}"

@@ -10,14 +10,17 @@ from __future__ import annotations
 import threading
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import TypeVar
 
 from cacheclient.agent import lists
+from cacheclient.agent.account import Account
 from cacheclient.agent.empty_chain import EmptyChain
 from cacheclient.agent.ledger import Ledger
+from cacheclient.agent.messages import Books, Setup
 from cacheclient.agent.prefetch import Prefetcher
 from cacheclient.agent.server_reads import ServerReads
-from cacheclient.agent.spool import Body, Read, Spool
+from cacheclient.agent.spool import Body, Read, Spool, discard, is_manifest, look_ahead
 from cacheclient.agent.threads import spawn
 from cacheclient.agent.uploads import Uploads
 from cacheclient.context.options import Options
@@ -34,11 +37,14 @@ T = TypeVar("T")
 class Shared:
     """What the channels of one agent share."""
 
-    def __init__(self, session: Session, options: Options, folder: str, tool: str, kind: str) -> None:
-        self.session, self.options, self.tool, self.kind = session, options, tool, kind
-        self.ledger = Ledger()
-        self.spool = Spool(folder)
-        self.reads = ServerReads(session, self.spool, self.ledger)
+    def __init__(
+        self, session: Session, options: Options, folder: Path, setup: Setup, earlier: Books
+    ) -> None:
+        self.session, self.options, self.tool, self.kind = session, options, setup.tool, setup.kind
+        self.ledger = Ledger(earlier)
+        self.account = Account(earlier.lost, earlier.saved)
+        self.spool = Spool(str(folder / "spool"))
+        self.reads = ServerReads(session, self.spool, self.ledger, self.account)
         self.uploads = Uploads(session, self.spool, self.ledger, self.reads.breaker, options)
         self.last_call = time.monotonic()
 
@@ -54,7 +60,7 @@ class Channel:
         self.cuda = cuda
         self._shared = shared
         self._prefetches = shared.options.prefetch_size > 0 and not shared.options.write_only
-        self._prefetcher = Prefetcher(
+        self.prefetcher = Prefetcher(
             shared.session, shared.spool, shared.ledger, cuda, shared.kind, shared.options.prefetch_size
         )
         self._used: dict[str, None] = {}  # In order of first use.
@@ -65,7 +71,7 @@ class Channel:
         self._uncounted_hits: list[str] = []
         self._lock = threading.Lock()
         if self._prefetches:
-            spawn(self._prefetcher.run)
+            spawn(self.prefetcher.run)
 
     def get(self, caller: Caller, key: str, rank: int) -> Body | None:
         if rank:
@@ -81,22 +87,32 @@ class Channel:
             elif len(bodies) > 1:
                 _remember(self._other_manifests, key, bodies[1:], _MAX_KEPT_MANIFESTS)
         if bodies and not bodies[0].is_manifest:
-            self._prefetcher.reward(key)
-            self._shared.ledger.add(saved_ms=bodies[0].compile_ms)
-            self._shared.reads.breaker.saved(bodies[0].compile_ms / 1000)
+            self.prefetcher.reward(key)
         return bodies[0] if bodies else None
 
     def put(self, caller: Caller, key: str, read: Read, size: int) -> None:
-        now = self._shared.last_call = time.monotonic()
+        shared, name = self._shared, (self.cuda, key)
+        now = shared.last_call = time.monotonic()
         with self._lock:
             self._note_use(key)
             # In depend mode ccache never asks for the result: the compile began at the manifest's lookup.
             began = self._missed_at.pop(key, None) or caller.last_lookup or now
         self._note_write(key)
-        self._shared.uploads.put((self.cuda, key), read, size, round(1000 * (now - began)))
+        head, read = look_ahead(read, size)
+        if is_manifest(head):
+            shared.uploads.put(name, read, size, 0, is_manifest=True)
+            return
+        compile_ms = round(1000 * (now - began))
+        shared.account.compiled(began, now)
+        if name in shared.reads.declined:
+            discard(read, size)
+            return
+        shared.reads.audit(self.cuda, key, size, compile_ms)
+        shared.uploads.put(name, read, size, compile_ms, is_manifest=False)
 
     def delete(self, key: str) -> None:
         self._note_write(key)
+        self._shared.reads.declined.discard((self.cuda, key))
         self._shared.uploads.delete((self.cuda, key))
 
     def report_use(self) -> None:
@@ -117,7 +133,7 @@ class Channel:
                 with self._lock:
                     used = list(self._used)
                 if self._shared.session.scope_info(self.cuda).can_write:
-                    self._prefetcher.save(used)
+                    self.prefetcher.save(used)
 
     def _find(self, key: str) -> list[Body]:
         shared = self._shared
@@ -125,12 +141,12 @@ class Channel:
             return []
         if (bodies := shared.uploads.pending((self.cuda, key))) is not None:
             if bodies:
-                self._note_hit(key)
+                self._note_hit(key, bodies[0])
             return bodies
-        if (bodies := self._prefetcher.take(key)) is not None:
+        if (bodies := self.prefetcher.take(key)) is not None:
             if bodies:
                 shared.ledger.add(prefetched_used=1)
-                self._note_hit(key)
+                self._note_hit(key, bodies[0])
             return bodies
         if self._empty_chain.presumes_missing(key):
             return []
@@ -150,9 +166,11 @@ class Channel:
     def _note_write(self, key: str) -> None:
         if not self._is_own(key):
             self._written.add(key)
-        self._prefetcher.take(key)
+        self.prefetcher.take(key)
 
-    def _note_hit(self, key: str) -> None:
+    def _note_hit(self, key: str, body: Body) -> None:
+        """A hit that needed no request."""
+        self._shared.account.hit(0 if body.is_manifest else body.compile_ms / 1000)
         with self._lock:
             self._uncounted_hits.append(key)
             if len(self._uncounted_hits) == batch.MAX_KEYS:

@@ -58,7 +58,7 @@ class EmptyChain:
                 if keys := [key for key in taken if not self._is_own(key)]:
                     address = self._session.address(self._cuda)
                     for answer in read_batch(
-                        self._session, address, keys, self._spool.receive, prefetch=True
+                        self._session, address, keys, self._spool.receive_ahead, prefetch=True
                     ):
                         self.observe(answer.key, found=answer.position != batch.MISSING)
         except (ServerError, SpoolError):

@@ -40,7 +40,16 @@ def new_folder() -> Path:
 
 
 def write_record(folder: Path, record: Mapping[str, Any]) -> None:
-    (folder / _RECORD).write_text(json.dumps(record))
+    """A reader never sees half of it."""
+    draft = folder / f"{_RECORD}.{os.getpid()}"
+    draft.write_text(json.dumps(record))
+    os.replace(draft, folder / _RECORD)
+
+
+def update_record(folder: Path, **fields: Any) -> None:
+    if record := read_record(folder):
+        with suppress(OSError):
+            write_record(folder, {**record, **fields})
 
 
 def read_record(folder: Path) -> dict[str, Any] | None:
@@ -56,8 +65,18 @@ def records() -> Iterator[tuple[Path, dict[str, Any]]]:
             yield folder, record
 
 
+def set_bypass(folder: Path, is_on: bool) -> None:
+    """While it is on, the job's launchers compile plainly."""
+    path = folder / "build" / "bypass"
+    with suppress(OSError):
+        if is_on:
+            path.touch()
+        else:
+            path.unlink()
+
+
 def stop_daemons(folder: Path) -> None:
-    """From here on the job's launchers compile plainly, and no `stop` finds the job. Safe to repeat."""
+    """From here on launchers compile plainly, and no `stop` or keeper finds the job. Safe to repeat."""
     from cacheclient import build  # The agent seldom needs it.
 
     build.stop(folder)

@@ -17,7 +17,7 @@ import struct
 from collections.abc import Callable
 
 from cacheclient.agent.channel import Caller, Channel
-from cacheclient.agent.spool import Read, discard, read_exactly
+from cacheclient.agent.spool import Body, Read, discard, read_exactly
 
 _GREETING = b"\x01\x01\x00"
 _GET, _PUT, _REMOVE, _STOP = b"\x00", b"\x01", b"\x02", b"\x03"
@@ -41,10 +41,7 @@ def converse(channel: Channel, rank: int, read: Read, write: Callable[[bytes], o
         digits = read_exactly(read, _KEY_BYTES).hex()
         key = f"{digits[:2]}/{digits[2:]}"  # As ccache spells it over HTTP, so that both ways share entries.
         if request == _GET:
-            if body := channel.get(caller, key, rank):
-                body.send(_OK + _SIZE.pack(body.size), write)
-            else:
-                write(_NOOP)
+            _send(channel.get(caller, key, rank), write)
             continue
         if request == _PUT:
             (size,) = _SIZE.unpack(read_exactly(read, 1 + _SIZE.size)[1:])
@@ -55,3 +52,10 @@ def converse(channel: Channel, rank: int, read: Read, write: Callable[[bytes], o
         elif not rank:
             channel.delete(key)
         write(_NOOP if rank else _OK)
+
+
+def _send(body: Body | None, write: Callable[[bytes], object]) -> None:
+    if body:
+        body.send(_OK + _SIZE.pack(body.size), write)
+    else:
+        write(_NOOP)

@@ -72,8 +72,7 @@ class HttpFront:
                     return
                 if connection.gettimeout():
                     connection.settimeout(None)
-                status, body = self._answer(caller, request, stream)
-                _reply(connection, status, body)
+                _reply(connection, *self._answer(caller, request, stream))
         except ValueError as error:
             _reply(connection, 400, f"{error}\n".encode())
 
@@ -108,5 +107,5 @@ class HttpFront:
 
 def _reply(connection: socket.socket, status: int, body: Body | bytes) -> None:
     if isinstance(body, bytes):
-        body = Body(len(body), body)
+        body = Body(len(body), [body])
     body.send(b"HTTP/1.1 %d -\r\nContent-Length: %d\r\n\r\n" % (status, body.size), connection.sendall)

@@ -1,14 +1,19 @@
 """What the agent counts for the summary."""
 
+from __future__ import annotations
+
 import threading
 from collections import Counter
 
+from cacheclient.agent.messages import Books
+
 
 class Ledger:
-    def __init__(self) -> None:
-        self.counts: Counter[str] = Counter()
-        self.errors: Counter[str] = Counter()
-        self.first_fault = ""  # Later faults mostly follow from it, so it is the job's one warning.
+    def __init__(self, earlier: Books) -> None:
+        self.counts = Counter(earlier.counts)
+        self.errors = Counter(earlier.errors)
+        self.first_fault = earlier.first_fault  # Later faults mostly follow from it, so it is the warning.
+        self.slowness = earlier.slowness  # The warning of a job without a fault.
         self._lock = threading.Lock()
 
     def add(self, **amounts: int) -> None:
@@ -20,3 +25,10 @@ class Ledger:
         with self._lock:
             self.errors[cause] += 1
             self.first_fault = self.first_fault or str(text)
+
+    def slow(self, text: str) -> None:
+        self.slowness = self.slowness or text
+
+    def books(self) -> Books:
+        with self._lock:
+            return Books(dict(self.counts), dict(self.errors), self.first_fault, self.slowness)

@@ -11,16 +11,61 @@ import time
 from contextlib import suppress
 from typing import Callable
 
+from cacheclient.agent.messages import Handover
 from cacheclient.agent.spool import Read
 from cacheclient.agent.threads import spawn
 
 Converse = Callable[[Read, Callable[[bytes], object]], None]
+Serve = Callable[[socket.socket], None]
+
+
+class Listeners:
+    """The successor of an agent listens at the same addresses: on its very sockets, except on Windows."""
+
+    def __init__(self, folder: str, earlier: Handover) -> None:
+        self.sockets: dict[str, int] = {}
+        self._folder, self._earlier = folder, earlier
+        self._unopened: list[tuple[socket.socket, Serve]] = []
+
+    def on_loopback(self, serve: Serve) -> int:
+        address = "127.0.0.1", self._earlier.port
+        return int(self._listen("http", socket.AF_INET, address, serve).getsockname()[1])
+
+    def privately(self, name: str, converse: Converse) -> str | None:
+        """A named pipe, or a socket in the job's folder. None when the path is long, or unfit for a URL."""
+
+        def serve(connection: socket.socket) -> None:
+            with connection, connection.makefile("rb") as stream, suppress(OSError):
+                converse(stream.read, connection.sendall)
+
+        with suppress(OSError):
+            if sys.platform == "win32":
+                return _listen_on_pipe(f"{self._earlier.pipe_prefix}-{name}", converse)
+            path = os.path.join(self._folder, name)
+            if re.fullmatch(r"[A-Za-z0-9_./-]{1,100}", path):
+                self._listen(name, socket.AF_UNIX, path, serve)
+                return path
+        return None
+
+    def open(self) -> None:
+        for listener, serve in self._unopened:
+            _Acceptors(listener, serve)
+
+    def _listen(self, name: str, family: int, address: str | tuple[str, int], serve: Serve) -> socket.socket:
+        if name in self._earlier.sockets:
+            listener = socket.socket(fileno=self._earlier.sockets[name])
+        else:
+            listener = socket.create_server(address, family=family, backlog=1024)
+        if sys.platform != "win32":
+            self.sockets[name] = listener.fileno()
+        self._unopened.append((listener, serve))
+        return listener
 
 
 class _Acceptors:
     """Threads that each accept a connection and then serve it. One is always left to accept the next."""
 
-    def __init__(self, listener: socket.socket, serve: Callable[[socket.socket], None]) -> None:
+    def __init__(self, listener: socket.socket, serve: Serve) -> None:
         self._listener, self._serve = listener, serve
         self._idle = 1
         self._lock = threading.Lock()
@@ -43,21 +88,14 @@ class _Acceptors:
                 self._idle += 1
 
 
-def listen_on_loopback(serve: Callable[[socket.socket], None]) -> int:
-    listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
-    _Acceptors(listener, serve)
-    return int(listener.getsockname()[1])
-
-
 if sys.platform == "win32":
     import _winapi
 
     _BUFFER = 1 << 16
     _REJECT_REMOTE_CLIENTS = 0x8
 
-    def listen_privately(folder: str, name: str, converse: Converse) -> str | None:
-        """A named pipe. By default only its creator and administrators may write to one."""
-        endpoint = f"cacheclient-{os.urandom(8).hex()}-{name}"
+    def _listen_on_pipe(endpoint: str, converse: Converse) -> str:
+        """By default only a pipe's creator and administrators may write to it."""
 
         def create(flags: int = 0) -> int:
             return _winapi.CreateNamedPipe(
@@ -90,26 +128,5 @@ if sys.platform == "win32":
                 connected, pipe = pipe, create()
                 spawn(serve, connected)
 
-        try:
-            spawn(accept, create(_winapi.FILE_FLAG_FIRST_PIPE_INSTANCE))
-        except OSError:
-            return None
+        spawn(accept, create(_winapi.FILE_FLAG_FIRST_PIPE_INSTANCE))
         return endpoint
-
-else:
-
-    def listen_privately(folder: str, name: str, converse: Converse) -> str | None:
-        """A socket in the job's private folder. None when its path is too long, or unfit for a URL."""
-        path = os.path.join(folder, name)
-        if not re.fullmatch(r"[A-Za-z0-9_./-]{1,100}", path):
-            return None
-
-        def serve(connection: socket.socket) -> None:
-            with connection, connection.makefile("rb") as stream, suppress(OSError):
-                converse(stream.read, connection.sendall)
-
-        try:
-            _Acceptors(socket.create_server(path, family=socket.AF_UNIX, backlog=1024), serve)
-        except OSError:
-            return None
-        return path

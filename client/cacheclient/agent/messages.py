@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any, NamedTuple, TypeVar
 
 from cacheclient.context.options import Options
@@ -9,6 +10,34 @@ from cacheclient.context.origin import Origin
 from cacheclient.server.credentials import Credentials
 
 T = TypeVar("T")
+
+
+class Books(NamedTuple):
+    """What an agent has counted so far."""
+
+    counts: dict[str, int]
+    errors: dict[str, int]
+    first_fault: str = ""
+    slowness: str = ""
+    lost: float = 0
+    saved: float = 0
+
+
+class Handover(NamedTuple):
+    """What the successor of an agent takes over, beside the queue's files."""
+
+    port: int
+    sockets: dict[str, int]  # The listeners' file descriptors, by name. Windows opens them anew.
+    pipe_prefix: str
+    books: Books
+
+    @staticmethod
+    def first() -> Handover:
+        return Handover(0, {}, f"cacheclient-{os.urandom(8).hex()}", Books({}, {}))
+
+    @staticmethod
+    def decode(data: Any) -> Handover:
+        return from_json(Handover, data)._replace(books=from_json(Books, data["books"]))
 
 
 class Setup(NamedTuple):
@@ -22,6 +51,9 @@ class Setup(NamedTuple):
     storage_helper: bool  # Whether the tool speaks ccache's storage-helper protocol.
     kind: str  # A digest of the job's name and command, by which it guesses its prefetch list.
     cuda_versions: list[str]  # The job's own, and then `cpu` if host objects are shared.
+    owner: int  # The process whose end is the job's end, or 0.
+    is_detached: bool = False  # Whether it outlives the wrapper's command, and so can be forgotten.
+    handover: Handover | None = None
 
     @staticmethod
     def decode(data: Any) -> Setup:
@@ -29,6 +61,7 @@ class Setup(NamedTuple):
             options=from_json(Options, data["options"]),
             origin=from_json(Origin, data["origin"]),
             credentials=from_json(Credentials, data["credentials"]),
+            handover=data["handover"] and Handover.decode(data["handover"]),
         )
 
 
@@ -65,6 +98,7 @@ class JobReport(NamedTuple):
 
 class Finish(NamedTuple):
     drain_timeout: float
+    insists: bool = False  # Whether uploads get all of that time, even if the job has not saved as much.
     report: JobReport | None = None
 
     @staticmethod
@@ -99,6 +133,7 @@ class Status(NamedTuple):
     seconds_saved: float = 0
     seconds_lost: float = 0
     fault: str = ""
+    slowness: str = ""
     refusal: str = ""  # Why the OIDC token bought nothing.
 
     @staticmethod

@@ -14,8 +14,9 @@ from collections.abc import Collection
 from cacheclient.agent import lists
 from cacheclient.agent.batches import Answer, read_batch
 from cacheclient.agent.ledger import Ledger
-from cacheclient.agent.spool import Body, Read, Spool, SpoolError, read_exactly
+from cacheclient.agent.spool import Body, NoRoomError, Read, Spool, SpoolError, disk_size, read_exactly
 from cacheclient.errors import ServerError
+from cacheclient.server.backoff import Backoff
 from cacheclient.server.session import Session
 from cacheserver.protocol import batch
 from cacheserver.protocol.scopes import Address
@@ -25,7 +26,6 @@ _CREDIT_PER_HIT = 8
 _MIN_BATCH, _MAX_BATCH = 32, 128
 _MAX_LOADED_KEYS = 3 * lists.MAX_KEYS // 2
 _MISS_KEEPS = 30  # Seconds. Another job may store the key meanwhile.
-_RETRY_EVERY = 2
 
 
 class _OverBudgetError(Exception):
@@ -55,6 +55,7 @@ class Prefetcher:
         self._expected: set[str] = set()  # In flight, and still of use.
         self._ready: dict[str, tuple[list[Body], float]] = {}
         self._bytes = 0
+        self._is_stopped = False
         self._changed = threading.Condition()
 
     def take(self, key: str) -> list[Body] | None:
@@ -80,13 +81,26 @@ class Prefetcher:
                     self._changed.notify()
 
     def run(self) -> None:
-        step = self._discover
-        while True:
+        step, backoff = self._discover, Backoff(1, 30)
+        while not self._is_stopped:
             try:
                 step()
                 step = self._advance
+                backoff.reset()
             except (ServerError, SpoolError):  # Real lookups meet and report the same fault.
-                time.sleep(_RETRY_EVERY)
+                time.sleep(backoff.next_pause())
+
+    def stop(self) -> None:
+        """Leaves the link to the job's last uploads."""
+        self._is_stopped = True
+
+    def give_back(self) -> int:
+        """Drops what is on disk, and says how many bytes that frees."""
+        with self._changed:
+            keys = [key for key, (bodies, _) in self._ready.items() if any(body.path for body in bodies)]
+            dropped = [body for key in keys for body in self._ready.pop(key)[0]]
+            self._bytes -= sum(body.size for body in dropped)
+        return sum(disk_size(body.size) for body in dropped if body.path)
 
     def save(self, used: Collection[str]) -> None:
         """Stores the job's list, unless the chain has it already."""
@@ -153,7 +167,7 @@ class Prefetcher:
             for answer in read_batch(self._session, address, keys, self._receive, prefetch=True):
                 self._keep(answer)
                 done += 1
-        except _OverBudgetError:
+        except (_OverBudgetError, NoRoomError):
             pass
         finally:
             with self._changed:
@@ -167,11 +181,12 @@ class Prefetcher:
         for stream in self._streams:
             if stream.wanted and not stream.loaded:
                 return stream
-            # Waiting for half of the budget to be free keeps batches from being cut off one after another.
+            # Waiting for half of the room to be free keeps batches from being cut off one after another.
             if (
                 stream.credit >= _MIN_BATCH
                 and stream.cursor < len(stream.keys)
                 and self._bytes <= self._budget / 2
+                and self._bytes <= self._spool.room_ahead()
             ):
                 return stream
         return None
@@ -194,9 +209,9 @@ class Prefetcher:
             stream.keys, stream.places, stream.loaded = keys, places, True
 
     def _receive(self, read: Read, size: int) -> Body:
-        if self._bytes + size > self._budget:
+        if self._is_stopped or self._bytes + size > self._budget:
             raise _OverBudgetError
-        return self._spool.receive(read, size)
+        return self._spool.receive_ahead(read, size)
 
     def _keep(self, answer: Answer) -> None:
         size = sum(body.size for body in answer.bodies)
@@ -211,7 +226,7 @@ class Prefetcher:
         def receive(read: Read, size: int) -> Body:
             if size > lists.MAX_BYTES:
                 raise _OverBudgetError
-            return Body(size, read_exactly(read, size))
+            return Body(size, [read_exactly(read, size)])
 
         try:
             (answer,) = read_batch(self._session, address, [key], receive)

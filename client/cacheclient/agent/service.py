@@ -9,13 +9,14 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from cacheclient.agent import helper_front
+from cacheclient.agent import account, helper_front
 from cacheclient.agent.channel import Channel, Shared
 from cacheclient.agent.http_front import Control, HttpFront
-from cacheclient.agent.listeners import listen_on_loopback, listen_privately
+from cacheclient.agent.listeners import Listeners
 from cacheclient.agent.messages import (
     Addresses,
     Finish,
+    Handover,
     JobReport,
     Setup,
     Status,
@@ -26,16 +27,17 @@ from cacheclient.agent.threads import join_all, spawn
 from cacheclient.errors import ServerError
 from cacheclient.server.session import Session
 
-# With the breaker's budget, this keeps what an outage costs a job under 5 s.
-_LAST_CHANCE = 0.75
+_LAST_CHANCE = account.WHOLE_JOB - account.CEILING
+_LONGEST_STALL = 3.0
 
 
 class Agent:
     def __init__(self, folder: Path, setup: Setup, leave: Callable[[], object]) -> None:
-        """`leave` ends the process."""
+        """`leave` ends the process. No connection is accepted before `open`."""
         options = setup.options._replace(read_only=setup.origin.read_only)
+        self._earlier = setup.handover or Handover.first()
         self._session = Session(options, setup.origin, setup.credentials)
-        self.shared = Shared(self._session, options, str(folder / "spool"), setup.tool, setup.kind)
+        self.shared = Shared(self._session, options, folder, setup, self._earlier.books)
         self._cuda = setup.cuda_versions[0]
         self._greetings = [spawn(self._greet, cuda) for cuda in setup.cuda_versions]
         self._channels = {cuda: Channel(self.shared, cuda) for cuda in setup.cuda_versions}
@@ -45,38 +47,69 @@ class Agent:
             "finish": lambda request: to_json(self.finish(Finish.decode(request))),
             "exit": lambda _: leave(),
         }
-        self.port = listen_on_loopback(HttpFront(setup.secret, self._channels, control).serve)
+        self._listeners = Listeners(str(folder), self._earlier)
+        self.port = self._listeners.on_loopback(HttpFront(setup.secret, self._channels, control).serve)
         ranks = 3 if setup.origin.base else 2
-        helper_folder = str(folder) if setup.storage_helper else None
         self.addresses = {
-            cuda: self._serve(channel, ranks, helper_folder) for cuda, channel in self._channels.items()
+            cuda: self._serve(channel, ranks, setup.storage_helper)
+            for cuda, channel in self._channels.items()
         }
+
+    def open(self) -> None:
+        self._listeners.open()
+
+    def handover(self) -> Handover:
+        shared = self.shared
+        books = shared.ledger.books()._replace(lost=shared.account.lost, saved=shared.account.saved)
+        return self._earlier._replace(port=self.port, sockets=self._listeners.sockets, books=books)
+
+    def make_room(self) -> None:
+        """Gives disk back to the build: first what was fetched ahead, which can be fetched again."""
+        if shortage := self.shared.spool.shortage():
+            shortage -= sum(channel.prefetcher.give_back() for channel in self._channels.values())
+            if shortage > 0:
+                self.shared.uploads.give_back(shortage)
 
     def finish(self, request: Finish) -> Status:
         """Drains the queue, and tells the server about the job."""
         shared, started = self.shared, time.monotonic()
-        breaker = shared.reads.breaker
-        is_down = breaker.is_open or (shared.ledger.errors and not self._session.scopes)
-        wait_limit = _LAST_CHANCE if is_down else max(breaker.left, _LAST_CHANCE)
+        affordable = max(account.WHOLE_JOB - shared.account.deficit, _LAST_CHANCE)
+        is_down = shared.reads.breaker.is_open or (shared.ledger.errors and not self._session.scopes)
+        stall_limit = _LAST_CHANCE if is_down else min(affordable, _LONGEST_STALL)
+        for channel in self._channels.values():
+            channel.prefetcher.stop()
         closing = [spawn(channel.save_list) for channel in self._channels.values()]
         closing += [spawn(channel.report_use) for channel in self._channels.values()]
         if request.report:
             closing.append(spawn(self._report_job, request.report))
-        shared.uploads.drain(request.drain_timeout, wait_limit, _LAST_CHANCE)
+        timeout = request.drain_timeout if request.insists else min(request.drain_timeout, affordable)
+        self._drain(timeout, stall_limit, is_chosen=timeout == request.drain_timeout)
         if shared.uploads.unstored:
             closing += [spawn(channel.report_use) for channel in self._channels.values()]
         # Long uploads have shown that the server is there, and the last reports get their own moment.
-        ended = started if shared.ledger.errors else time.monotonic()
-        self._await(closing + self._greetings, ended, wait_limit)
+        moment = 0 if shared.ledger.errors else min(time.monotonic() - started + _LAST_CHANCE, affordable)
+        self._await(closing + self._greetings, started, max(stall_limit, moment))
+        shared.account.charge(time.monotonic() - started)
         return self._status()
 
-    def _serve(self, channel: Channel, ranks: int, helper_folder: str | None) -> Addresses:
-        endpoints = [
-            listen_privately(
-                helper_folder, f"{channel.cuda}-{rank}", partial(helper_front.converse, channel, rank)
+    def _drain(self, timeout: float, stall_limit: float, *, is_chosen: bool) -> None:
+        ledger, name = self.shared.ledger, self._session.pool.name
+        outcome = self.shared.uploads.drain(timeout, stall_limit, _LAST_CHANCE)
+        if outcome == "stalled":
+            ledger.fault("drain", f"uploads were given up: {name} stopped taking them")
+        elif outcome == "timed out" and is_chosen:
+            ledger.fault("drain", f"uploads were given up: {name} needed more time (--drain-timeout)")
+        elif outcome == "timed out":
+            ledger.slowness = (
+                f"{name} is slow, and uploads were given up, since waiting for them would have cost this job "
+                "more than its hits saved: give --drain-timeout to a job that should wait"
             )
+
+    def _serve(self, channel: Channel, ranks: int, storage_helper: bool) -> Addresses:
+        endpoints = [
+            self._listeners.privately(f"{channel.cuda}-{rank}", partial(helper_front.converse, channel, rank))
             for rank in range(ranks)
-            if helper_folder
+            if storage_helper
         ]
         urls = [f"http://127.0.0.1:{self.port}/{channel.cuda}/{rank}" for rank in range(ranks)]
         helpers = [endpoint for endpoint in endpoints if endpoint]
@@ -89,14 +122,15 @@ class Agent:
             self.shared.ledger.fault(error.cause, error)
 
     def _check(self) -> Status:
-        self._await(self._greetings, time.monotonic(), self.shared.reads.breaker.left)
+        self._await(self._greetings, time.monotonic(), _LONGEST_STALL)
         return self._status()
 
-    def _await(self, threads: list[threading.Thread], since: float, wait_limit: float) -> None:
-        if not join_all(threads, since + wait_limit):
-            self.shared.ledger.fault(
-                "timeout", f"{self._session.pool.name} did not answer within {wait_limit:.1f} s"
-            )
+    def _await(self, threads: list[threading.Thread], since: float, limit: float) -> None:
+        if not join_all(threads, since + limit):
+            text = f"{self._session.pool.name} did not answer within {limit:.1f} s"
+            if self.shared.ledger.slowness and self._session.scopes:
+                return  # The server is there, and only statistics are lost.
+            self.shared.ledger.fault("timeout", text)
 
     def _report_job(self, report: JobReport) -> None:
         status = self._status()
@@ -116,8 +150,9 @@ class Agent:
             default_branch=scope.default_branch if scope else "",
             can_write=scope.can_write if scope else True,
             transfers=Transfers(*(ledger.counts[name] for name in Transfers._fields)),
-            seconds_saved=ledger.counts["saved_ms"] / 1000,
-            seconds_lost=self.shared.reads.breaker.lost,
+            seconds_saved=self.shared.account.saved,
+            seconds_lost=self.shared.account.lost,
             fault=ledger.first_fault,
+            slowness=ledger.slowness,
             refusal=str(self._session.refusal or ""),
         )

@@ -6,26 +6,38 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterator
-from typing import Tuple
+from typing import Literal, Tuple
 
 from cacheclient.agent.breaker import Breaker
 from cacheclient.agent.ledger import Ledger
-from cacheclient.agent.spool import Body, Read, Spool, SpoolError, discard
+from cacheclient.agent.spool import CHUNK, Body, NoRoomError, Read, Spool, SpoolError, discard, disk_size
 from cacheclient.agent.threads import spawn
 from cacheclient.context.options import Options
 from cacheclient.errors import ServerError
+from cacheclient.server.backoff import Backoff
 from cacheclient.server.session import TIMEOUT, Session
 from cacheserver.protocol.batch import COMPILE_MS_HEADER, UNASKED_HEADER
 from cacheserver.protocol.units import format_size
 
-_WORKERS = 8
-_BLOCK = 4096
-_MAX_ENTRIES = 100_000  # At about 500 bytes of memory each.
+_WORKERS, _WORKERS_FOR_SMALL = 8, 32  # Small entries wait for round trips, and large ones for the link.
+_MAX_ENTRIES = 100_000  # At about 700 bytes of memory each.
 _SLOWEST_COMMIT = 5e6  # Bytes a second: a server is silent while it checks and syncs what it has received.
-_RETRY_EVERY = 0.5
+_LOOK_EVERY = 0.25
 _WORTH_RETRYING = (0, 401, 408, 429)  # And every 5xx. 0 is no reply.
+_LONE_FAILURES = 3  # An entry is given up when it fails this often while others succeed in between.
 
 Name = Tuple[str, str]  # CUDA version and key.
+Drained = Literal["done", "stalled", "timed out"]
+
+
+class _Write:
+    """A store, or a delete, whose empty body only keeps it on disk."""
+
+    __slots__ = ("body", "failures", "is_delete", "successes_seen")
+
+    def __init__(self, body: Body, *, is_delete: bool) -> None:
+        self.body, self.is_delete = body, is_delete
+        self.failures, self.successes_seen = 0, -1
 
 
 class Uploads:
@@ -36,15 +48,20 @@ class Uploads:
     ) -> None:
         self.unstored: Counter[str] = Counter()  # Results that the server will not see, by CUDA version.
         self._session, self._spool, self._ledger, self._options = session, spool, ledger, options
-        self._waiting: dict[Name, Body | None] = {}  # None is a delete.
-        self._flying: dict[Name, Body | None] = {}
+        self._waiting: dict[Name, _Write] = {}
+        self._flying: dict[Name, _Write] = {}
         self._bytes = 0  # Of both, and of what is being received.
-        self._workers = 0
+        self._workers = self._successes = 0
         self._breaker = breaker
-        self._failed_at = 0.0  # 0 after a success.
+        self._backoff = Backoff(0.5, 8)
+        self._failed_at = self._retry_at = 0.0  # 0 after a success.
         self._progressed = 0.0
         lock = threading.RLock()
         self._changed, self._finished = threading.Condition(lock), threading.Condition(lock)
+        for label, body in spool.recover():
+            cuda, compile_ms, key = label.replace("=", "/").split("+")
+            self._bytes += disk_size(body.size)
+            self._enqueue((cuda, key), body, int(compile_ms) if compile_ms else None)
 
     def may_write(self, cuda: str) -> bool:
         """True until the server has said otherwise."""
@@ -54,88 +71,124 @@ class Uploads:
     def pending(self, name: Name) -> list[Body] | None:
         """What the job has written under this name and the server may not have yet."""
         with self._changed:
-            for writes in (self._waiting, self._flying):
-                if name in writes:
-                    return [body] if (body := writes[name]) else []
+            if write := self._waiting.get(name) or self._flying.get(name):
+                return [] if write.is_delete else [write.body]
         return None
 
-    def put(self, name: Name, read: Read, size: int, compile_ms: int) -> None:
+    def put(self, name: Name, read: Read, size: int, compile_ms: int, *, is_manifest: bool) -> None:
         """Reads all `size` bytes, whether or not they are kept."""
-        if not (self.may_write(name[0]) and self._reserve(size)):
-            head = read(min(size, 4))
-            discard(read, size - len(head))
-            self._give_up(name, Body(size, head))
+        if not self.may_write(name[0]):
+            discard(read, size)
+        elif self._accept(name, read, size, compile_ms):
             return
+        self._count_unstored(name, is_manifest=is_manifest)
+
+    def delete(self, name: Name) -> None:
+        if self.may_write(name[0]):
+            self._accept(name, lambda _: b"", 0, None)
+
+    def give_back(self, size: int) -> None:
+        """Frees so much disk, from the entries that save the least compile time for their size."""
+        with self._changed:
+            on_disk = [
+                (name, write.body)
+                for name, write in self._waiting.items()
+                if write.body.path and not write.is_delete
+            ]
+            on_disk.sort(key=lambda item: (item[1].is_manifest, item[1].compile_ms / (item[1].size + 1)))
+            for name, body in on_disk:
+                if size <= 0:
+                    return
+                size -= disk_size(body.size)
+                self._release(self._waiting.pop(name))
+                self._count_unstored(name, is_manifest=body.is_manifest)
+                self._ledger.fault(
+                    "runner_disk", "uploads were given up, since the build needed their disk space"
+                )
+
+    def drain(self, timeout: float, stall_limit: float, at_least: float) -> Drained:
+        """Waits for an empty queue, but no longer than `timeout`, or `stall_limit` past the last progress."""
+        started = time.monotonic()
+        with self._changed:
+            self._backoff = Backoff(0.25, 0.5)  # The job is waiting now, and this is its last chance.
+            self._retry_at = 0
+            self._changed.notify()
+            while left := len(self._waiting) + len(self._flying):
+                stalled_at = max(self._progressed + stall_limit, started + at_least)
+                wait = min(started + timeout, stalled_at) - time.monotonic()
+                if wait <= 0:
+                    self._ledger.add(dropped=left)
+                    return "stalled" if stalled_at <= started + timeout else "timed out"
+                self._finished.wait(wait)
+        return "done"
+
+    def _accept(self, name: Name, read: Read, size: int, compile_ms: int | None) -> bool:
+        """Reads all `size` bytes, and says whether they are queued. No compile time means a delete."""
+        if not self._reserve(size):
+            discard(read, size)
+            return False
+        cuda, key = name
+        label = f"{cuda}+{'' if compile_ms is None else compile_ms}+{key.replace('/', '=')}"
         try:
-            body = self._spool.receive(read, size)
+            body = self._spool.receive_upload(read, size, label)
         except (SpoolError, OSError) as error:
             with self._changed:
-                self._bytes -= _blocks(size)
+                self._bytes -= disk_size(size)
             if isinstance(error, OSError):
                 raise
             self._ledger.fault("runner_disk", error)
-            self._ledger.add(dropped=1)
-            return
-        body.compile_ms = 0 if body.is_manifest else compile_ms
-        self._enqueue(name, body)
-
-    def delete(self, name: Name) -> None:
-        if self.may_write(name[0]) and self._reserve(0):
-            self._enqueue(name, None)
-
-    def drain(self, timeout: float, wait_limit: float, at_least: float) -> None:
-        """Waits for an empty queue, but no longer than `timeout`, or `wait_limit` past the last progress."""
-        started = time.monotonic()
-        with self._changed:
-            while left := len(self._waiting) + len(self._flying):
-                stalled_at = max(self._progressed + wait_limit, started + at_least)
-                wait = min(started + timeout, stalled_at) - time.monotonic()
-                if wait <= 0:
-                    reason = "stopped taking them" if stalled_at < started + timeout else "needed more time"
-                    text = f"uploads were given up: {self._session.pool.name} {reason} (--drain-timeout)"
-                    self._ledger.fault("drain", text)
-                    self._ledger.add(dropped=left)
-                    return
-                self._finished.wait(wait)
+            if isinstance(error, NoRoomError):
+                discard(read, size)
+            return False
+        self._enqueue(name, body, compile_ms)
+        return True
 
     def _reserve(self, size: int) -> bool:
         with self._changed:
-            if self._bytes + _blocks(size) <= self._options.queue_size and len(self._waiting) < _MAX_ENTRIES:
-                self._bytes += _blocks(size)
+            if (
+                self._bytes + disk_size(size) <= self._options.queue_size
+                and len(self._waiting) < _MAX_ENTRIES
+            ):
+                self._bytes += disk_size(size)
                 return True
         limit = format_size(self._options.queue_size)
         self._ledger.fault("queue_full", f"the upload queue was full at {limit}: raise --queue-size")
         return False
 
-    def _enqueue(self, name: Name, body: Body | None) -> None:
+    def _enqueue(self, name: Name, body: Body, compile_ms: int | None) -> None:
+        body.compile_ms = compile_ms or 0
         with self._changed:
             if not self._waiting and not self._flying:
                 self._progressed = time.monotonic()
             if name in self._waiting:
                 self._release(self._waiting.pop(name))
-            self._waiting[name] = body
-            if self._workers < min(_WORKERS, len(self._waiting) + len(self._flying)):
+            self._waiting[name] = _Write(body, is_delete=compile_ms is None)
+            if self._workers < min(_WORKERS_FOR_SMALL, len(self._waiting) + len(self._flying)):
                 self._workers += 1
                 spawn(self._work)
             self._changed.notify()
 
-    def _release(self, body: Body | None) -> None:
-        self._bytes -= _blocks(body.size if body else 0)
+    def _release(self, write: _Write) -> None:
+        self._bytes -= disk_size(write.body.size)
 
     @property
     def _failing(self) -> bool:
         return self._breaker.is_open or self._failed_at > self._breaker.closed_at
 
     def _next(self) -> Name | None:
-        if self._failing and self._flying:  # One attempt at a time is enough to find a server that is back.
+        # One attempt at a time is enough to find a server that is back.
+        if self._failing and (self._flying or time.monotonic() < self._retry_at):
             return None
-        return next((name for name in self._waiting if name not in self._flying), None)
+        name = next((name for name in self._waiting if name not in self._flying), None)
+        if name and len(self._flying) >= _WORKERS and self._waiting[name].body.size > CHUNK:
+            return None
+        return name
 
     def _work(self) -> None:
         while True:
             with self._changed:
                 while (name := self._next()) is None:
-                    self._changed.wait(_RETRY_EVERY if self._waiting else None)
+                    self._changed.wait(_LOOK_EVERY if self._waiting else None)
                 self._flying[name] = self._waiting.pop(name)
             settled = self._attempt(name, self._flying[name])
             with self._changed:
@@ -144,34 +197,39 @@ class Uploads:
                 else:
                     self._waiting[name] = self._flying.pop(name)
                 self._changed.notify(len(self._waiting))
-                self._finished.notify()
+                self._finished.notify_all()
 
-    def _attempt(self, name: Name, body: Body | None) -> bool:
+    def _attempt(self, name: Name, write: _Write) -> bool:
         """False when it is to be tried again."""
         started = time.monotonic()
         try:
-            self._send(name, body)
+            self._send(name, write)
         except ServerError as error:
-            if body is None and error.status == 404:
+            if write.is_delete and error.status == 404:
                 return True
             self._ledger.fault(error.cause, error)
-            if error.status in _WORTH_RETRYING or error.status >= 500:
+            if write.successes_seen != self._successes:
+                write.failures, write.successes_seen = write.failures + 1, self._successes
+            if (error.status in _WORTH_RETRYING or error.status >= 500) and write.failures <= _LONE_FAILURES:
+                if started >= self._retry_at:  # Attempts that failed side by side lengthen the pause once.
+                    self._retry_at = time.monotonic() + self._backoff.next_pause()
                 self._failed_at = started
-                time.sleep(_RETRY_EVERY)
                 return False
-            self._give_up(name, body)
+            self._give_up(name, write)
         else:
             self._progressed = time.monotonic()
-        self._failed_at = 0
+            self._successes += 1
+        self._failed_at = self._retry_at = 0
+        self._backoff.reset()
         return True
 
-    def _send(self, name: Name, body: Body | None) -> None:
-        cuda, key = name
+    def _send(self, name: Name, write: _Write) -> None:
+        (cuda, key), body = name, write.body
         scope = self._session.scope_info(cuda)
         path = f"/cache/{self._session.address(cuda).prefix()}/{key}"
         if not scope.can_write:
-            self._give_up(name, body)
-        elif body is None:
+            self._give_up(name, write)
+        elif write.is_delete:
             with self._session.request("DELETE", path):
                 pass
         elif body.size > scope.max_entry_size:
@@ -193,13 +251,13 @@ class Uploads:
                 self._progressed = time.monotonic()
             yield chunk
 
-    def _give_up(self, name: Name, body: Body | None) -> None:
-        if body and self.may_write(name[0]):
+    def _give_up(self, name: Name, write: _Write) -> None:
+        if not write.is_delete:
+            self._count_unstored(name, is_manifest=write.body.is_manifest)
+
+    def _count_unstored(self, name: Name, *, is_manifest: bool) -> None:
+        if self.may_write(name[0]):
             self._ledger.add(dropped=1)
-        if body and not body.is_manifest and not self._options.write_only:
+        if not is_manifest and not self._options.write_only:
             with self._changed:
                 self.unstored[name[0]] += 1
-
-
-def _blocks(size: int) -> int:
-    return (size // _BLOCK + 1) * _BLOCK

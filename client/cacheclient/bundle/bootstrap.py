@@ -189,7 +189,7 @@ def _without_wrapper(arguments: "list[str]", error: OSError) -> int:
     for name in ("CACHECLIENT_TOKEN", "CACHECLIENT_ID_TOKEN"):
         os.environ.pop(name, None)
     try:
-        if os.name == "nt":
+        if sys.platform == "win32":
             import subprocess
 
             return subprocess.call(command)

@@ -81,7 +81,7 @@ def _dispatch(flags: argparse.Namespace) -> int:
         from cacheclient.cli import commands
 
         if flags.name == "stop":
-            return commands.stop(options, flags.format or exports.ci_format(os.environ))
+            return commands.stop(options, credentials, flags.format or exports.ci_format(os.environ))
         return commands.env(options, flags.format or "env-file")
 
     agent: AgentProcess | AgentError

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 
 from cacheclient import build
 from cacheclient.agent.folders import JOB_VARIABLE
-from cacheclient.context import processes
 from cacheclient.context.options import SETTINGS, Options, variable
 from cacheclient.context.origin import find_origin
 from cacheclient.errors import AgentError, UsageError
@@ -17,10 +16,9 @@ from cacheclient.job.child import run_command
 from cacheclient.job.lifetime import start_job, stop_job
 from cacheclient.job.record import Job, find_started, load_job
 from cacheclient.job.summary import publish, say
-from cacheclient.server.credentials import SECRET_VARIABLES, Credentials
+from cacheclient.server.credentials import SECRET_VARIABLES, Credentials, take_credentials
 
 _INTERRUPTED_DRAIN = 2.0  # CI systems kill a cancelled job a few seconds after they have signalled it.
-_JOB_PROCESSES = ("runner.worker", "agent.worker", "buildkite-agent")  # Each is one job's process.
 
 
 def run(
@@ -28,8 +26,9 @@ def run(
 ) -> int:
     job, variables = start_job(agent, options, credentials, os.environ, command)
     ending = run_command(command, with_variables(variables))
-    drain = min(options.drain_timeout, _INTERRUPTED_DRAIN) if ending.interrupted else options.drain_timeout
-    failed = _finish(job, options._replace(drain_timeout=drain))
+    if ending.interrupted and (options.drain_timeout is None or options.drain_timeout > _INTERRUPTED_DRAIN):
+        options = options._replace(drain_timeout=_INTERRUPTED_DRAIN)
+    failed = _finish(job, options, credentials)
     return ending.status or failed
 
 
@@ -42,7 +41,7 @@ def start(agent: AgentProcess | AgentError, options: Options, credentials: Crede
         except AgentError as error:
             fault = str(error)
     if options.strict and fault:
-        stop_job(job, 0)
+        stop_job(job, credentials, 0)
         say(f"error: {fault} (--strict)")
         return 1
     if format in exports.SHELLS:
@@ -50,10 +49,8 @@ def start(agent: AgentProcess | AgentError, options: Options, credentials: Crede
     try:
         exports.export(format, variables, os.environ, job.secret)
     except (UsageError, OSError):
-        stop_job(job, 0)
+        stop_job(job, credentials, 0)
         raise
-    if isinstance(agent, AgentProcess):
-        agent.detach(_job_process())
     if job.port:
         say(f"started for {job.origin.project}/{job.cuda}/{job.origin.ref} ({job.tool})")
     else:
@@ -61,7 +58,7 @@ def start(agent: AgentProcess | AgentError, options: Options, credentials: Crede
     return 0
 
 
-def stop(options: Options, format: str | None) -> int:
+def stop(options: Options, credentials: Credentials, format: str | None) -> int:
     jobs = [job for folder in find_started(os.environ) if (job := load_job(folder))]
     if len(jobs) > 1:
         folders = ", ".join(str(job.folder) for job in jobs)
@@ -70,7 +67,10 @@ def stop(options: Options, format: str | None) -> int:
         given = {
             name: value for name, value in options._asdict().items() if value != Options._field_defaults[name]
         }
-        status = _finish(jobs[0], jobs[0].options._replace(**given))
+        options = jobs[0].options._replace(**given)
+        if options.token_file:
+            credentials = take_credentials(options.token_file, os.environ)
+        status = _finish(jobs[0], options, credentials)
     else:
         say("warning: there is no job to stop: none was started here, or it has ended")
         status = int(options.strict)
@@ -107,19 +107,10 @@ def with_variables(variables: dict[str, str]) -> dict[str, str]:
     return {name: text for name, text in merged.items() if text or name not in variables}
 
 
-def _finish(job: Job, options: Options) -> int:
-    summary = stop_job(job, options.drain_timeout)
+def _finish(job: Job, options: Options, credentials: Credentials) -> int:
+    summary = stop_job(job, credentials, options.drain_timeout)
     publish(summary, options.report, os.environ)
     if options.strict and summary.fault:
         say("error: the cache had a fault (--strict)")
         return 1
-    return 0
-
-
-def _job_process() -> int:
-    """The process that ends when this CI job does, or 0."""
-    if exports.ci_format(os.environ) or os.environ.get("BUILDKITE"):
-        for parent in processes.ancestors(os.getpid()):
-            if parent.name.lower().replace(".exe", "") in _JOB_PROCESSES:
-                return parent.pid
     return 0

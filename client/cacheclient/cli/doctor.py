@@ -38,7 +38,7 @@ def examine(agent: AgentProcess | AgentError, options: Options, credentials: Cre
         stores = (OK, "token", _MAY_WRITE) in on_server and not (options.write_only or job.origin.read_only)
         findings += _compilers(job, variables, expect_hits=stores)
     finally:
-        summary = stop_job(job, options.drain_timeout)
+        summary = stop_job(job, credentials, options.drain_timeout)
     if summary.fault and all(verdict != FAIL for verdict, _, _ in findings):
         findings.append((FAIL, "cache", summary.fault))
     for verdict, subject, text in findings:

@@ -122,8 +122,12 @@ class Options(NamedTuple):
     prefetch_size: int = _setting(
         1 << 30, "SIZE", parse_size, "Disk for entries fetched ahead; 0 turns prefetch off. Default: 1GiB."
     )
-    drain_timeout: float = _setting(
-        60, "TIME", parse_duration, "The longest wait for uploads at the end. Default: 60s."
+    drain_timeout: float | None = _setting(
+        None,
+        "TIME",
+        parse_duration,
+        "The longest wait for uploads at the end. "
+        "Default: a few seconds more than the job's hits saved, and at most 60s.",
     )
     idle_timeout: float = _setting(
         7200,

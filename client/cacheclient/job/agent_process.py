@@ -1,64 +1,82 @@
-"""Starts a job's agent."""
+"""Starts a job's agent, and the successor of one that has died."""
+
+from __future__ import annotations
 
 import json
 import subprocess
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from cacheclient.agent.folders import new_folder
-from cacheclient.agent.messages import Ready, Setup, to_json
+from cacheclient.agent import folders
+from cacheclient.agent.messages import Handover, Ready, Setup, to_json
 from cacheclient.context.installation import start_module
 from cacheclient.errors import AgentError
 
 _LOG = "agent.log"
 _START_TIMEOUT = 20
+_MAX_RESTARTS = 4
 
 
 class AgentProcess:
     """An agent that is starting. It loads while the wrapper looks at the CI system and the compilers."""
 
-    def __init__(self) -> None:
+    def __init__(self, folder: Path | None = None, sockets: Sequence[int] = ()) -> None:
+        """With no folder it is a new job's."""
         try:
-            self.folder = new_folder()
-            with (self.folder / _LOG).open("wb") as log:
+            self.folder = folder or folders.new_folder()
+            with (self.folder / _LOG).open("ab") as log:
                 self._process = start_module(
                     "cacheclient.agent",
                     self.folder,
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=log,
+                    pass_fds=sockets,
                 )
         except OSError as error:
             raise AgentError(f"the agent could not start: {error}") from None
 
     def configure(self, setup: Setup) -> Ready:
         """Returns once the agent listens."""
-        assert self._process.stdout
+        assert self._process.stdin and self._process.stdout
         watchdog = threading.Timer(_START_TIMEOUT, self._process.kill)
         watchdog.daemon = True
         watchdog.start()
         try:
-            self._send(json.dumps(to_json(setup)))
+            self._process.stdin.write(json.dumps(to_json(setup)).encode() + b"\n")
+            self._process.stdin.flush()
             return Ready.decode(json.loads(self._process.stdout.readline()))
-        except ValueError:
+        except (OSError, ValueError):
             raise AgentError(f"the agent could not start{last_words(self.folder)}") from None
         finally:
             watchdog.cancel()
-
-    def detach(self, owner: int) -> None:
-        """Lets the agent outlive this process, until `owner` ends (0: nobody) or the job has been idle."""
-        self._send(str(owner))
 
     def kill(self) -> None:
         self._process.kill()
         self._process.wait()
 
-    def _send(self, line: str) -> None:
-        assert self._process.stdin
-        with suppress(OSError):  # A dead agent shows at the next read.
-            self._process.stdin.write(line.encode() + b"\n")
-            self._process.stdin.flush()
+
+def replace_agent(folder_name: str, setup_line: bytes, beat_line: bytes, frozen_for: float) -> None:
+    """Starts a successor from what the keeper has heard. If that fails, the job's compiles run plainly."""
+    folder, handover = Path(folder_name), Handover.decode(json.loads(beat_line))
+    record = folders.read_record(folder)
+    if record is None or record["port"] != handover.port:  # The job has stopped, or has never begun.
+        return
+    books = handover.books
+    what = "did not answer" if frozen_for else "died"
+    books = books._replace(
+        errors={**books.errors, "agent": books.errors.get("agent", 0) + 1},
+        first_fault=books.first_fault or f"the job's agent {what}, and was started again{last_words(folder)}",
+        lost=books.lost + frozen_for,
+    )
+    setup = Setup.decode(json.loads(setup_line))._replace(handover=handover._replace(books=books))
+    with suppress(AgentError):
+        if books.errors["agent"] <= _MAX_RESTARTS:
+            AgentProcess(folder, list(handover.sockets.values())).configure(setup)
+            return
+    folders.set_bypass(folder, True)
 
 
 def last_words(folder: Path) -> str:

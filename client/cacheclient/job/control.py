@@ -5,14 +5,13 @@ import socket
 from contextlib import suppress
 from typing import Any
 
-from cacheclient.agent import folders
 from cacheclient.agent.messages import Finish, Status, to_json
 from cacheclient.errors import AgentError
 from cacheclient.job.agent_process import last_words
 from cacheclient.job.record import Job
 
 _TIMEOUT = 4.0
-_PING_TIMEOUT = 2.0
+_PING_TIMEOUT = 4.0  # Its keeper replaces a frozen agent within this.
 _EXIT_TIMEOUT = 0.5
 
 
@@ -30,10 +29,6 @@ def dismiss(job: Job) -> None:
     """The agent erases the job's folder, and never replies. A large queue's files may take it longer."""
     with suppress(AgentError):
         _send(job, "exit", None, _EXIT_TIMEOUT)
-
-
-def listens(job: Job) -> bool:
-    return folders.listens(job.port)
 
 
 def _send(job: Job, name: str, message: object, timeout: float) -> Any:
@@ -55,5 +50,5 @@ def _send(job: Job, name: str, message: object, timeout: float) -> Any:
         raise AgentError("the job's agent does not answer, so the build was not fully cached") from None
     except (OSError, ValueError):
         raise AgentError(
-            f"the job's agent died, and the build went on uncached{last_words(job.folder)}"
+            f"the job's agent died, so the build may not have been fully cached{last_words(job.folder)}"
         ) from None

@@ -9,18 +9,22 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from cacheclient import build
-from cacheclient.agent.folders import JOB_VARIABLE, erase, stop_daemons
+from cacheclient.agent import folders
+from cacheclient.agent.folders import JOB_VARIABLE
 from cacheclient.agent.messages import Finish, JobReport, Setup, Status
 from cacheclient.context import processes
 from cacheclient.context.checkout import find_checkout
 from cacheclient.context.options import Options
 from cacheclient.context.origin import find_origin
 from cacheclient.errors import AgentError
-from cacheclient.job import control
+from cacheclient.job import control, exports
 from cacheclient.job.agent_process import AgentProcess
-from cacheclient.job.record import Job, step_key
+from cacheclient.job.record import Job, load_job, step_key
 from cacheclient.job.summary import Summary, summarise
 from cacheclient.server.credentials import Credentials
+
+_LONGEST_DRAIN = 60.0
+_JOB_PROCESSES = ("runner.worker", "agent.worker", "buildkite-agent")  # Each is one job's process.
 
 
 def start_job(
@@ -72,6 +76,8 @@ def _connect(
         tool.storage_helper,
         kind=f"{zlib.crc32(kind.encode()):08x}",
         cuda_versions=[cuda] if host == cuda else [cuda, host],
+        owner=os.getpid() if command else _job_process(environ),
+        is_detached=not command,
     )
     ready = agent.configure(setup)
     remotes = {
@@ -97,25 +103,60 @@ def _connect(
     return job._replace(faults=faults, warnings=started.warnings), started.environment
 
 
-def stop_job(job: Job, drain_timeout: float) -> Summary:
-    """Leaves nothing of the job behind."""
+def _job_process(environ: Mapping[str, str]) -> int:
+    """The process that ends when this CI job does, or 0."""
+    if exports.ci_format(environ) or environ.get("BUILDKITE"):
+        for parent in processes.ancestors(os.getpid()):
+            if parent.name.lower().replace(".exe", "") in _JOB_PROCESSES:
+                return parent.pid
+    return 0
+
+
+def stop_job(job: Job, credentials: Credentials, drain_timeout: float | None) -> Summary:
+    """Leaves nothing of the job behind. With no timeout, uploads get the time that the job can afford."""
     tally, seconds = build.Tally(), time.time() - job.started
     status: Status | None = None
     try:
         if job.folder and job.port:
             tally = build.tally(job.folder)
-            status = control.finish(job, Finish(drain_timeout, _report(job, tally, seconds)))
+            request = Finish(
+                _LONGEST_DRAIN if drain_timeout is None else drain_timeout,
+                insists=drain_timeout is not None or job.options.write_only,
+                report=_report(job, tally, seconds),
+            )
+            try:
+                status = control.finish(job, request)
+            except AgentError as error:
+                job = job._replace(faults=[str(error)])
+                job = _with_last_agent(job, credentials)
+                status = control.finish(job, request)
     except Exception as error:
-        job = job._replace(faults=[_described(error)])
-        _kill_agent(job)
+        job = job._replace(faults=[*job.faults, _described(error)])
     finally:
         if job.folder:
-            stop_daemons(job.folder)
+            folders.stop_daemons(job.folder)
             if status:
                 control.dismiss(job)
             else:
-                erase(job.folder)
+                _kill_agent(job)
+                folders.erase(job.folder)
     return summarise(job, tally, status, seconds)
+
+
+def _with_last_agent(job: Job, credentials: Credentials) -> Job:
+    """Starts an agent that only sends the queue which the job's own has left.
+
+    GitLab's Docker executor, for one, ends every process between `script` and `after_script`.
+    """
+    assert job.folder
+    latest = load_job(job.folder) or job
+    folders.update_record(job.folder, port=0)  # So that no keeper starts another.
+    _kill_agent(latest)
+    options = job.options._replace(prefetch_size=0)
+    tool = job.tool.split()[0]
+    setup = Setup(options, job.origin, credentials, job.secret, tool, False, "", [job.cuda], os.getpid())
+    ready = AgentProcess(job.folder).configure(setup)
+    return job._replace(port=ready.port, pid=ready.pid)
 
 
 def _report(job: Job, tally: build.Tally, seconds: float) -> JobReport | None:
@@ -138,5 +179,5 @@ def _described(error: Exception) -> str:
 
 
 def _kill_agent(job: Job) -> None:
-    if control.listens(job):  # Otherwise it has gone, and its id may be another process's by now.
+    if folders.listens(job.port):  # Otherwise it has gone, and its id may be another process's by now.
         processes.kill(job.pid)

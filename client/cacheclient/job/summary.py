@@ -15,6 +15,8 @@ from cacheclient.context.origin import default_branch_note
 from cacheclient.job.record import Job
 from cacheserver.protocol.units import format_duration, format_size
 
+_NOTICEABLE = 1.0  # Seconds.
+
 
 class Summary(NamedTuple):
     """These fields are the JSON report's."""
@@ -67,7 +69,7 @@ def summarise(job: Job, tally: Tally, status: Status | None, seconds: float) -> 
         seconds_lost=round(status.seconds_lost, 3),
         transfers=status.transfers._asdict(),
         fault=fault,
-        warnings=_warnings(job, tally, fault),
+        warnings=_warnings(job, tally, fault or status.slowness),
         notes=_notes(job, status, fault),
     )
 
@@ -88,12 +90,12 @@ def _mode(job: Job, status: Status) -> str:
     return "write-only" if job.options.write_only else "read-write"
 
 
-def _warnings(job: Job, tally: Tally, fault: str | None) -> list[str]:
-    warnings = [fault] if fault else []
+def _warnings(job: Job, tally: Tally, trouble: str) -> list[str]:
+    warnings = [trouble] if trouble else []
     warnings += job.warnings
     if not job.faults:
         warnings += tally.warnings
-    if not fault and not tally.calls:
+    if not trouble and not tally.calls:
         warnings.append(
             "the build made no cache calls. That is right for a configure step or a build that is up to "
             "date; any other was configured outside cacheclient, and runs the compilers directly"
@@ -164,6 +166,8 @@ def _rows(summary: Summary) -> list[tuple[str, str]]:
         rows.append((language, f"{hits} hit, {misses} missed ({100 * hits // max(hits + misses, 1)}%)"))
     if summary.seconds_saved:
         rows.append(("saved", f"{format_duration(summary.seconds_saved)} of compile time"))
+    if summary.seconds_lost >= _NOTICEABLE:
+        rows.append(("waited", f"{format_duration(summary.seconds_lost)} for the cache"))
     if summary.uncacheable:
         rows.append(("uncacheable", _listed(summary.uncacheable)))
     moved = summary.transfers

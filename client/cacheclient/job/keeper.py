@@ -1,0 +1,54 @@
+"""The process that replaces a dead or frozen agent: `python -m cacheclient.job.keeper FOLDER`.
+
+Each agent starts one, with copies of its listening sockets, so a compile that connects while there is no
+agent waits for the next one. Standard input brings the agent's process id, its set-up, and then, four times a
+second, what its successor would need. This module loads little, since it starts beside every job.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from collections import deque
+
+from cacheclient.context import processes
+
+_TICK = 0.25
+_TICKS_STOPPED, _TICKS_SILENT = 2, 12  # Ticks, not seconds: a machine that sleeps stops both processes.
+
+
+def main(folder: str) -> None:
+    pid, setup, beat = (sys.stdin.buffer.readline() for _ in range(3))
+    latest_beat = deque([beat], maxlen=1)
+    frozen_for = _watch(int(pid), latest_beat)
+    if frozen_for:
+        processes.kill(int(pid))
+    from cacheclient.job.agent_process import replace_agent
+
+    replace_agent(folder, setup, latest_beat[0], frozen_for)
+
+
+def _watch(pid: int, latest_beat: deque[bytes]) -> float:
+    """Returns 0 when the agent has ended, and otherwise for how long it has been frozen."""
+    ended, heard = threading.Event(), threading.Event()
+
+    def listen() -> None:
+        for line in sys.stdin.buffer:
+            latest_beat.append(line)
+            heard.set()
+        ended.set()
+
+    threading.Thread(target=listen, daemon=True).start()
+    silent = 0
+    while not ended.wait(_TICK):
+        silent = 0 if heard.is_set() else silent + 1
+        heard.clear()
+        if silent >= _TICKS_SILENT or (silent >= _TICKS_STOPPED and processes.is_stopped(pid)):
+            return (silent + 1) * _TICK
+    return 0
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
+    os._exit(0)  # A thread may be blocked on standard input.

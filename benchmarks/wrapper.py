@@ -129,7 +129,8 @@ def slowness(folder, server):
         losses["60 misses at -j4, 0.4 s an answer"] = beside_plain(runner, small, PARALLEL.format(jobs=4))
     for name, (seconds, report) in losses.items():
         print(
-            f"{name}: {seconds:.1f} s more than uncached (target < 5), {report['seconds_lost']:.1f} s reported, "
+            f"{name}: {seconds:.1f} s more than uncached (target < 5), "
+            f"{report['seconds_lost']:.1f} s reported, "
             f"{len(report['warnings'])} warnings, {report['transfers']['dropped']} entries not stored"
         )
     return all(seconds < 5 for seconds, _ in losses.values())
@@ -148,7 +149,8 @@ def lost_agent(folder, server):
             job.compile(sources)
             seconds[number.name] = time.perf_counter() - started
             print(
-                f"a compile after the agent got {number.name}: {seconds[number.name]:.1f} s, {job.stop()['hits']} hit"
+                f"a compile after {number.name} to the agent: {seconds[number.name]:.1f} s, "
+                f"{job.stop()['hits']} hit"
             )
     return max(seconds.values()) < 5
 

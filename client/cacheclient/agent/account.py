@@ -3,9 +3,9 @@
 Both are in the job's wall time. In a build that runs `width` compiles at once, one compile's wait holds up
 1/width of the build, and a hit saves 1/width of its compile time. The deficit is the cost less the saving:
 
-    below 2.5 s     lookups wait for the server
-    up to 3.5 s     they wait only after proof that the job is missing entries that the server has
-    up to 4.25 s    the job's end waits for uploads
+    below 2 s       lookups wait for the server
+    up to 3.25 s    they wait only after proof that the job is missing entries that the server has
+    up to 4 s       the job's end waits for uploads
 
 The rest of the 5 s that a job may lose is for the wrapper's own start and stop.
 """
@@ -16,7 +16,7 @@ import threading
 from collections import deque
 from typing import NamedTuple
 
-ALLOWANCE, CEILING, WHOLE_JOB = 2.5, 3.5, 4.25
+ALLOWANCE, CEILING, WHOLE_JOB = 2.0, 3.25, 4.0
 _SHORTEST_SILENCE, _USUAL_SILENCE, _LONGEST_SILENCE = 0.25, 1.5, 5.0
 _RECENT = 128  # How many waits and compiles the width is taken from.
 

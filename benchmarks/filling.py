@@ -7,8 +7,8 @@ from pathlib import Path
 from cacheserver.local.directory import DataDirectory
 from cacheserver.remote.s3 import S3Store
 from cacheserver.replica.accounting import Visit
-from cacheserver.replica.cache import Upload
 from cacheserver.replica.lifecycle import Replica
+from cacheserver.replica.writing import Upload
 from cacheserver.settings.projects import Project, Projects
 from cacheserver.settings.server import Settings
 from cacheserver.settings.values import BucketUrl
@@ -34,12 +34,12 @@ async def fill_disk(data: Path, count: int) -> None:
     settings, projects = Settings(data_dir=data, disk_size=DISK_SIZE, trace_size=0), Projects({}, Project())
     with DataDirectory(data).own():
         replica = Replica(settings, None, Metrics())
-        await replica.store.disk.residents.load()
+        await replica.store.load()
 
         async def store(numbers: range) -> None:
             for number in numbers:
                 chain = projects.chain_of_prefix(_SCOPES[number // ENTRIES_PER_PACK % len(_SCOPES)])
-                await replica.cache.put(
+                await replica.writer.put(
                     chain, "ccache", ccache_key(number), entry(number), Upload("", 1000), Visit()
                 )
 
@@ -55,7 +55,7 @@ async def publish(data: Path, bucket: str, endpoint: str) -> None:
     metrics = Metrics()
     objects = S3Store(BucketUrl(bucket, ""), endpoint, metrics)
     replica = Replica(settings, objects, metrics, time.time)
-    await replica.store.disk.residents.load()
+    await replica.store.load()
     await replica.remote.drain(3600)
     await replica.remote.checkpoints.write()
     await replica.stop(0)

@@ -8,6 +8,7 @@ import re
 import socket
 import subprocess
 import time
+import unittest
 import uuid
 from pathlib import Path
 from typing import NamedTuple
@@ -141,6 +142,8 @@ class Process:
 class Server(Process):
     """`cacheserver serve`. With TLS, pass `ready=False`: the helpers here speak plain HTTP."""
 
+    runner = ()  # Words in front of the command.
+
     def __init__(self, directory, *arguments, environment=None, port=0, ready=True, **options):
         super().__init__(directory, port)
         self.data = self.directory / "data"
@@ -149,7 +152,9 @@ class Server(Process):
     def start(self):
         where = ["--listen", f"127.0.0.1:{self.port}", "--data-dir", self.data]
         self.launch(
-            [SCRIPTS / "cacheserver", "serve", *where, *self.arguments], self.environment, **self.options
+            [*self.runner, SCRIPTS / "cacheserver", "serve", *where, *self.arguments],
+            self.environment,
+            **self.options,
         )
         self.port = int(
             self.wait_until(lambda: re.search(r"listening on \w+://127.0.0.1:(\d+)", self.log))[1]
@@ -175,6 +180,35 @@ class Server(Process):
             for sample in family.samples
             if sample.name == f"cacheserver_{name}" and labels.items() <= sample.labels.items()
         )
+
+
+class SmallFileSystem:
+    """A tmpfs over a folder, seen only by commands that start with `runner`, and by us under `view`."""
+
+    def __init__(self, folder, size):
+        self.folder, self.size = Path(folder), size
+
+    def __enter__(self):
+        self.folder.mkdir(parents=True, exist_ok=True)
+        script = 'mount -t tmpfs -o size="$1" small "$2" && echo mounted && read _'
+        command = [tool("unshare"), "--map-root-user", "--mount", "sh", "-c", script, "sh", str(self.size)]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        self._holder = subprocess.Popen([*command, self.folder], text=True, **pipes)
+        if (said := self._holder.stdout.readline().strip()) != "mounted":
+            self._holder.communicate()
+            raise unittest.SkipTest(f"this machine allows no mount namespace: {said}")
+        pid = self._holder.pid
+        self.runner = tool("nsenter"), f"--target={pid}", "--user", "--mount", "--preserve-credentials"
+        self.view = Path(f"/proc/{pid}/root{self.folder}")
+        return self
+
+    def __exit__(self, *_):
+        self._holder.communicate("\n")
+
+    def fill(self):
+        with contextlib.suppress(OSError), (self.view / "filler").open("ab", buffering=0) as file:
+            for _ in range(self.size // 4096):
+                file.write(bytes(4096))
 
 
 class S3Process(Process):

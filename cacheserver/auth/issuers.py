@@ -4,6 +4,8 @@ import asyncio
 import contextlib
 import json
 import logging
+import os
+import ssl
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -13,6 +15,7 @@ import jwt
 from cacheserver.auth.rules import Claims, is_safe_url
 from cacheserver.auth.tokens import MALFORMED
 from cacheserver.model.errors import ForbiddenError, UnauthorisedError, UnavailableError
+from cacheserver.protocol.tls import client_context
 
 log = logging.getLogger(__name__)
 
@@ -56,19 +59,21 @@ class Issuer:
             self._fetched_at, self._failure = self._clock(), None
         except (aiohttp.ClientError, OSError, *MALFORMED) as error:
             self._failure = str(error) or f"no answer in {FETCH_SECONDS} s"
+            if isinstance(error, aiohttp.ClientConnectorCertificateError):
+                self._failure += ": give the server the issuer's CA in SSL_CERT_FILE"
             log.warning("cannot get the signing keys of %s: %s", self.url, self._failure)
         self._tried_at = self._clock()
 
     async def _fetch(self) -> dict[str, jwt.PyJWK]:
         # A plain http:// issuer is on this machine, where a proxy must not stand in for it.
-        async with aiohttp.ClientSession(trust_env=self.url.startswith("https:")) as session:
+        is_https = self.url.startswith("https:")
+        connector = aiohttp.TCPConnector(ssl=await asyncio.to_thread(_trusted) if is_https else True)
+        async with aiohttp.ClientSession(connector=connector, trust_env=is_https) as session:
             discovery = await _get_object(session, f"{self.url}/.well-known/openid-configuration")
             if str(discovery.get("issuer")).rstrip("/") != self.url:
                 raise ValueError(f"it calls itself {discovery.get('issuer')!r}")
             keys_url = str(discovery.get("jwks_uri"))
-            if not is_safe_url(keys_url) or (
-                self.url.startswith("https:") and not keys_url.startswith("https:")
-            ):
+            if not is_safe_url(keys_url) or (is_https and not keys_url.startswith("https:")):
                 raise ValueError(f"its jwks_uri, {keys_url!r}, is not an https:// URL")
             listed = (await _get_object(session, keys_url)).get("keys")
         keys = {}
@@ -109,6 +114,14 @@ async def verify_id_token(text: str, issuers: Mapping[str, Issuer], now: float) 
     if not isinstance(starts_at, int | float) or not starts_at <= now + SKEW_SECONDS:
         raise UnauthorisedError("the ID token is not valid yet: check the server's clock")
     return issuers[url], claims
+
+
+def _trusted() -> ssl.SSLContext:
+    """OpenSSL reads SSL_CERT_FILE by itself, but passes over a bad one in silence."""
+    try:
+        return client_context(os.environ.get("SSL_CERT_FILE"))
+    except ValueError as error:
+        raise ValueError(f"SSL_CERT_FILE: {error}") from None
 
 
 async def _get_object(session: aiohttp.ClientSession, url: str) -> dict[str, Any]:

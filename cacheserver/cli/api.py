@@ -4,6 +4,7 @@ import functools
 import http.client
 import json
 import os
+import ssl
 import urllib.error
 import urllib.request
 from collections.abc import Callable
@@ -16,6 +17,7 @@ import click
 from cacheserver.model.errors import SetupError
 from cacheserver.protocol.hosts import is_loopback
 from cacheserver.protocol.text import decode_text
+from cacheserver.protocol.tls import client_context
 from cacheserver.settings.values import http_url
 
 _TIMEOUT = 600  # A purge answers when it has gone through the index.
@@ -25,6 +27,7 @@ _TIMEOUT = 600  # A purge answers when it has gone through the index.
 class Api:
     url: str
     token: str = field(repr=False)
+    tls: ssl.SSLContext
 
     def call(self, method: str, path: str, body: object = None) -> Any:
         data = None if body is None else json.dumps(body).encode()
@@ -34,7 +37,9 @@ class Api:
         if self.token:
             request.add_unredirected_header("Authorization", f"Bearer {self.token}")
         proxies: dict[str, str] | None = {} if is_loopback(self.url) else None
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler(proxies))
+        opener = urllib.request.build_opener(
+            urllib.request.ProxyHandler(proxies), urllib.request.HTTPSHandler(context=self.tls)
+        )
         try:
             with opener.open(request, timeout=_TIMEOUT) as reply:
                 return json.load(reply)
@@ -43,9 +48,13 @@ class Api:
             hint = " (set CACHESERVER_TOKEN, or give --token-file)" if error.code == 401 else ""
             raise SetupError(f"{self.url} answered {error.code}: {text}{hint}") from None
         except (OSError, http.client.HTTPException) as error:
-            raise SetupError(
-                f"cannot reach {self.url}: {getattr(error, 'reason', error)} (see --server)"
-            ) from None
+            reason = getattr(error, "reason", error)
+            hint = (
+                "give its CA with --ca-file"
+                if isinstance(reason, ssl.SSLCertVerificationError)
+                else "see --server"
+            )
+            raise SetupError(f"cannot reach {self.url}: {reason} ({hint})") from None
         except ValueError:
             raise SetupError(f"{self.url} did not answer as a cacheserver does (see --server)") from None
 
@@ -68,13 +77,24 @@ def api_options(function: Callable[..., None]) -> Callable[..., None]:
         metavar="FILE",
         help="A file that holds the token; or set CACHESERVER_TOKEN.",
     )
+    @click.option(
+        "--ca-file",
+        type=click.Path(path_type=Path),
+        envvar=["CACHESERVER_CA_FILE", "CACHECLIENT_CA_FILE"],
+        metavar="FILE",
+        help="PEM certificates to trust beside the system's.",
+    )
     @functools.wraps(function)
-    def run(server: str, token_file: Path | None, **values: Any) -> None:
+    def run(server: str, token_file: Path | None, ca_file: Path | None, **values: Any) -> None:
         try:
             url = http_url(server)
         except ValueError as error:
             raise SetupError(f"--server: {error}") from None
-        function(api=Api(url, _read_token(token_file)), **values)
+        try:
+            tls = client_context(ca_file)
+        except ValueError as error:
+            raise SetupError(f"--ca-file: {error}") from None
+        function(api=Api(url, _read_token(token_file), tls), **values)
 
     return run
 

@@ -7,6 +7,7 @@ import click
 from tqdm import tqdm
 
 from cacheserver.cli.options import bar_options, settings_options
+from cacheserver.local import inspection
 from cacheserver.local.directory import DataDirectory
 from cacheserver.model.errors import SetupError
 from cacheserver.protocol.units import format_size
@@ -38,9 +39,9 @@ def command(settings: Settings) -> None:
 def _check_disk(directory: DataDirectory) -> int:
     problems = 0
     try:
-        total = verifying.count_records(directory)
+        total = inspection.count_records(directory)
         with tqdm(desc="disk", total=total, unit=" records", **bar_options()) as bar:
-            for problem in verifying.check_disk(directory, bar.update):
+            for problem in inspection.check_disk(directory, bar.update):
                 problems += 1
                 bar.write(": ".join(problem))
     except sqlite3.Error as error:

@@ -18,5 +18,5 @@ SHARED = 1 << 6
 _REF_CODES: dict[RefKind, int] = {"default": 0, "branch": 1, "pull": 2, "queue": 3, "tag": 4, "other": 5}
 
 
-def traits(kind: Kind, ref_kind: RefKind, long_lived: bool) -> int:
+def traits(kind: int, ref_kind: RefKind, long_lived: bool) -> int:
     return long_lived | kind << 1 | _REF_CODES[ref_kind] << 3

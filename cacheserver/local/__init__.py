@@ -1,1 +1,1 @@
-"""What one replica keeps: the memory tier, blob files and the index."""
+"""The disk tier: blob files and the index. Other folders use it through `store.LocalStore`."""

@@ -9,12 +9,15 @@ import hashlib
 import os
 import threading
 import uuid
+from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 
 from cacheserver.entries.join import checksum_of
 from cacheserver.entries.split import file_reader
 from cacheserver.local.directory import DataDirectory, size_on_disk
 from cacheserver.model.records import Record
+from cacheserver.model.threads import in_thread
 
 _BINARY = getattr(os, "O_BINARY", 0)
 _READ = os.O_RDONLY | _BINARY
@@ -29,6 +32,7 @@ class BlobFiles:
         self._block_size = 4096
         self._can_probe = hasattr(os, "RWF_NOWAIT")
         self._doomed: set[bytes] = set()
+        self._arriving: Counter[bytes] = Counter()
         self._removing = threading.Lock()
 
     def create(self) -> None:
@@ -73,7 +77,7 @@ class BlobFiles:
 
     def stamp(self, digest: bytes) -> tuple[int, int] | None:
         """Changes when the file is written or replaced."""
-        with contextlib.suppress(FileNotFoundError):
+        with contextlib.suppress(OSError):
             status = os.stat(self.path(digest))
             return status.st_ino, status.st_mtime_ns
         return None
@@ -97,7 +101,8 @@ class BlobFiles:
         path = self.path(digest)
         try:
             file = os.open(path, _WRITE, 0o644)
-        except FileNotFoundError:
+        except OSError:  # The folder is gone, or a damaged file is in the way.
+            self._unlink(digest)
             self.create()
             file = os.open(path, _WRITE, 0o644)
         try:
@@ -107,14 +112,28 @@ class BlobFiles:
         finally:
             os.close(file)
 
-    def adopt(self, digest: bytes, source: Path) -> None:
-        self._spare(digest)
-        self.create()
-        os.replace(source, self.path(digest))
+    @contextlib.contextmanager
+    def arriving(self, digest: bytes) -> Iterator[None]:
+        """Nothing removes this blob's file meanwhile, though the index may not name it yet."""
+        self._arriving[digest] += 1
+        try:
+            yield
+        finally:
+            self._arriving -= Counter([digest])
+
+    async def adopt(self, digest: bytes, source: Path) -> None:
+        """Call it while the blob is `arriving`. A rename over an old file may wait for the device."""
+
+        def work() -> None:
+            self._spare(digest)
+            self.create()
+            os.replace(source, self.path(digest))
+
+        await in_thread(work)
 
     def remove(self, digest: bytes) -> None:
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(self.path(digest))
+        if digest not in self._arriving:
+            self._unlink(digest)
 
     def remove_soon(self, digests: list[bytes]) -> asyncio.Future[None]:
         """In a thread, since it may wait for the device. A blob that is written again meanwhile stays."""
@@ -123,12 +142,18 @@ class BlobFiles:
             for digest in digests:
                 with self._removing:
                     if digest in self._doomed:
-                        with contextlib.suppress(OSError):  # The next start's sweep tries again.
-                            self.remove(digest)
+                        self._unlink(digest)
                         self._doomed.discard(digest)
 
-        self._doomed.update(digests)
+        self._doomed.update(digest for digest in digests if digest not in self._arriving)
         return asyncio.get_running_loop().run_in_executor(None, work)
+
+    def _unlink(self, digest: bytes) -> None:
+        with contextlib.suppress(OSError):  # The next start's sweep tries again.
+            try:
+                os.unlink(self.path(digest))
+            except IsADirectoryError:
+                os.rmdir(self.path(digest))
 
     def _spare(self, digest: bytes) -> None:
         if digest in self._doomed:

@@ -6,7 +6,7 @@ STATE_BYTES_PER_BLOB = 72  # The policy's saved state, and its next version whil
 
 
 def log_limit(disk_size: int) -> int:
-    """The size at which the index's log is folded into it."""
+    """The size at which the index's log is merged into it."""
     return min(max(disk_size // 128, 32 << 10), 32 << 20)
 
 
@@ -16,6 +16,16 @@ def reserve(settings: Settings) -> int:
     The log may reach twice its limit, and the index then grows by as much before it is measured.
     """
     return 4 * log_limit(settings.disk_size) + (128 << 10) + settings.trace_limit + settings.history_limit
+
+
+def index_limit(disk_size: int) -> int:
+    """Past this, a replica forgets the bucket's oldest packs."""
+    return disk_size // 2
+
+
+def short_lived_rows_limit(settings: Settings) -> float:
+    """The most of the index that short-lived refs may take."""
+    return settings.disk_size * settings.short_lived_share / 4
 
 
 def eviction_slack(disk_size: int) -> int:

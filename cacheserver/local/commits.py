@@ -6,7 +6,9 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from cacheserver.local.database import Database
+from cacheserver.local.directory import is_index_damage
 from cacheserver.local.disk import Disk
+from cacheserver.model.errors import DiskFullError
 
 T = TypeVar("T")
 _Waiting = tuple[Callable[[], Any], asyncio.Future[Any]]
@@ -16,7 +18,6 @@ class Commits:
     def __init__(self, database: Database, disk: Disk) -> None:
         self._database = database
         self._disk = disk
-        self._group_size = max(database.batch_rows // 6, 1)  # A store dirties about six pages.
         self._waiting: deque[_Waiting] = deque()
         self._task: asyncio.Task[None] | None = None
 
@@ -30,21 +31,26 @@ class Commits:
     async def _commit_all(self) -> None:
         try:
             while self._waiting:
-                await self._database.turn()
-                group = [self._waiting.popleft() for _ in range(min(len(self._waiting), self._group_size))]
-                self._commit([(work, done) for work, done in group if not done.cancelled()])
+                size = max(self._database.batch_rows // 6, 1)  # A store dirties about six pages.
+                await self._commit([self._waiting.popleft() for _ in range(min(len(self._waiting), size))])
                 if self._waiting:
                     await asyncio.sleep(0)
         finally:
             self._task = None
 
-    def _commit(self, group: list[_Waiting]) -> None:
+    async def _commit(self, group: list[_Waiting]) -> None:
         try:
-            with self._disk.change():
-                results = [work() for work, _ in group]
+            results = await self._disk.change(
+                lambda: [(done, work()) for work, done in group if not done.cancelled()]
+            )
         except Exception as error:
+            if len(group) > 1 and not isinstance(error, DiskFullError) and not is_index_damage(error):
+                for each in group:  # The fault may be one store's alone.
+                    await self._commit([each])
+                return
             for _, done in group:
-                done.set_exception(error)
+                if not done.cancelled():
+                    done.set_exception(error)
         else:
-            for (_, done), result in zip(group, results, strict=True):
+            for done, result in results:
                 done.set_result(result)

@@ -1,14 +1,17 @@
 """The data directory: its layout, its format version and its one owner."""
 
 import contextlib
+import logging
 import os
-import shutil
+import sqlite3
 from collections.abc import Iterator
 from pathlib import Path
 
 import filelock
 
 from cacheserver.model.errors import SetupError
+
+log = logging.getLogger(__name__)
 
 FORMAT = 1
 
@@ -45,8 +48,11 @@ class DataDirectory:
             if not self.check_format():
                 self._refuse_foreign_files()
                 self.format.write_text(f"{FORMAT}\n")
-            shutil.rmtree(self.incoming, ignore_errors=True)
+            # The folder itself stays, since a full file system could not make it again.
             self.incoming.mkdir(exist_ok=True)
+            for leftover in self.incoming.iterdir():
+                with contextlib.suppress(OSError):
+                    leftover.unlink()
         except filelock.Timeout:
             raise SetupError(
                 f"another cacheserver is using {self.root}: give each its own --data-dir"
@@ -58,12 +64,30 @@ class DataDirectory:
         finally:
             lock.release()
 
+    def set_index_aside(self, why: object) -> None:
+        log.error(
+            "the index is damaged (%s), and is set aside as %s; starting with an empty one. What the bucket "
+            "holds comes back by itself, and the rest is rebuilt by the next builds",
+            why,
+            self.damaged_index,
+        )
+        for suffix in ("-wal", "-shm"):
+            Path(f"{self.index}{suffix}").unlink(missing_ok=True)
+        self.eviction.unlink(missing_ok=True)
+        self.index.replace(self.damaged_index)
+
     def _refuse_foreign_files(self) -> None:
         if self.index.exists():
             return
         for path in (self.blobs, self.incoming, self.trace, self.history):
             if path.exists():
                 raise SetupError(f"--data-dir: {path} is not cacheserver's, and would be overwritten")
+
+
+def is_index_damage(error: BaseException) -> bool:
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    undecodable = isinstance(error, sqlite3.OperationalError) and "decode" in str(error)
+    return undecodable or code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
 def newer_format(path: Path, found: object) -> SetupError:

@@ -2,37 +2,35 @@
 
 import asyncio
 import contextlib
-import errno
 import shutil
 import sqlite3
-from collections.abc import Callable, Container, Iterator
+from collections.abc import AsyncIterator, Callable, Container, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from cacheserver.eviction.evictor import Evictor
 from cacheserver.eviction.traits import SHARED
 from cacheserver.local import budget
 from cacheserver.local.blobs import BlobFiles
-from cacheserver.local.database import Database
+from cacheserver.local.database import Database, is_full
 from cacheserver.local.directory import DataDirectory, size_on_disk
-from cacheserver.local.ghosts import Ghosts
-from cacheserver.local.index import Blob, Index
-from cacheserver.local.residents import Residents
+from cacheserver.local.index import Blob, Index, row_key
+from cacheserver.local.residents import EvictedKeys, Residents
 from cacheserver.model.errors import DiskFullError, UnavailableError
 from cacheserver.model.limits import SMALL_ENTRY_SIZE, WAIT_SECONDS
-from cacheserver.model.records import Content
+from cacheserver.model.records import UNPUBLISHED, Content, PackState, Record
 from cacheserver.protocol.units import format_size
 from cacheserver.settings.server import Settings
 from cacheserver.telemetry.metrics import Metrics
 
+T = TypeVar("T")
+
+_NEARLY_FULL = 64 << 10  # Free bytes of the file system.
+_WORTH_SHRINKING = 256 << 20
 _VICTIMS_PER_STEP = 16
 _MAX_SEARCHES = 100  # A search gives up after some hundreds of pinned blobs, and the next goes on from there.
 _NO_ROOM = "no room within --disk-size: the index, uploads in flight and what waits for S3 take it all"
-
-
-def is_full(error: BaseException) -> bool:
-    if isinstance(error, sqlite3.Error):
-        return getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
-    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class _Pinned:
@@ -62,12 +60,13 @@ class Disk:
         self._clock = clock
         self._size = settings.disk_size
         self._ceiling: int | None = None  # What fits the file system, once that has turned out to be less.
+        self._lowest_ceiling = 0
         self._short_limit = settings.disk_size * settings.short_lived_share
         self._backed = settings.s3_url is not None
         self._pinned: Container[int] = _Pinned(index) if self._backed else ()
         self.files = BlobFiles(directory)
         self.files.create()
-        self.ghosts = Ghosts()
+        self.evicted_keys = EvictedKeys()
         evictor = Evictor(
             settings.eviction, self._size, backed=self._backed, short_share=settings.short_lived_share
         )
@@ -94,8 +93,14 @@ class Disk:
 
     def measure(self) -> None:
         self._others = self.files.folder_size() + size_on_disk(self._directory.damaged_index)
+        if shutil.disk_usage(self._directory.root).free < _NEARLY_FULL:
+            self._give_way()
+            return
+        if self._database.is_makeshift:
+            self._database.reopen()
+            self._index.use(self._database.connection)
         if self._ceiling is not None:
-            self._ceiling = max(self._ceiling, self._what_fits())
+            self._set_ceiling(max(self._ceiling, self._what_fits()))
 
     async def claim(self, room: int, long_lived: bool) -> None:
         """Makes room, and holds it until `release`."""
@@ -125,38 +130,50 @@ class Disk:
         except (OSError, sqlite3.Error) as error:
             if not is_full(error):
                 raise
-            # If the cache is what filled it, the disk size was set too high, and evicting helps.
-            if 2 * self.used > shutil.disk_usage(self._directory.root).total:
-                self._ceiling = self._what_fits()
-            self._database.fold_soon()
+            self._give_way()
+            self._database.merge_soon()
             raise DiskFullError(
                 f"the file system under the data directory is full or failing ({error}); reads go on, and "
                 "stores resume when there is room. Free some, or lower --disk-size"
             ) from error
 
-    @contextlib.contextmanager
-    def change(self) -> Iterator[None]:
-        """A transaction in which `keep` and `drop` may be called. Await `Database.turn` first."""
-        self._after_commit, self._after_rollback = [], []
-        try:
-            with self.writing(), self._database.transaction():
-                yield
-        except BaseException:
-            for undo in self._after_rollback:
-                undo()
-            raise
-        for effect in self._after_commit:
-            effect()
+    async def change(self, work: Callable[[], T]) -> T:
+        """Runs `work` in a transaction, in which it may call `keep`, `drop` and `forget`."""
+        await self._database.turn()
+        with self._transaction():
+            return work()
 
-    def keep(self, content: Content, blob: bytes | Path, compile_ms: int, traits: int) -> bool:
-        """Puts a blob on disk, in room that has been claimed. Says whether it is new."""
+    async def change_each(
+        self, items: Sequence[T], work: Callable[[Sequence[T]], object], step: int = 0
+    ) -> None:
+        """A transaction for each `step` items, so that other requests get their turns."""
+        step = step or self._database.batch_rows
+        for start in range(0, len(items), step):
+            await self.change(partial(work, items[start : start + step]))
+            await asyncio.sleep(0)
+
+    @contextlib.asynccontextmanager
+    async def adopting(self, content: Content, source: Path) -> AsyncIterator[None]:
+        """Moves a file into place. It stays only if a `keep` commits meanwhile."""
+        try:
+            with self.files.arriving(content.digest):
+                with self.writing():
+                    await self.files.adopt(content.digest, source)
+                yield
+        finally:
+            self._remove_unless_named(content.digest, content.blob_size)
+
+    def keep(self, content: Content, blob: bytes | None, compile_ms: int, traits: int) -> bool:
+        """Puts a blob on disk, in room that has been claimed, and says whether it is new.
+
+        Without `blob`, its file is already there, from `adopting`.
+        """
         digest, now = content.digest, self._clock()
         slot = self._index.slot_of(digest)
         if slot is None:
             self._after_rollback.append(lambda: self._remove_unless_named(digest, content.blob_size))
-        if isinstance(blob, Path):
-            self.files.adopt(digest, blob)
-        elif slot is None or not self.files.holds(digest, blob):  # The copy there may be damaged.
+        # A copy that is there already may be damaged.
+        if blob is not None and (slot is None or not self.files.holds(digest, blob)):
             self.files.write(digest, blob)
         if slot is not None:
             self.residents.hit(slot, traits | SHARED, now)
@@ -174,6 +191,28 @@ class Disk:
             self._index.remove_blob(slot)
             self._after_commit.append(lambda: self.residents.remove(slot))
             self._after_commit.append(lambda: self._remove_unless_named(digest, room))
+
+    def forget(self, records: Iterable[Record], *, purged: bool = False) -> None:
+        """Removes rows. Without a bucket, a blob goes with the last row that names it."""
+        for record in list(records):
+            self._index.remove_rows([row_key(record)])
+            if record.pack != UNPUBLISHED and not purged:  # Other replicas still want the row.
+                self._index.set_pack_state([record.pack], PackState.PARTIAL, was=PackState.WHOLE)
+            if not self._backed and not self._index.is_needed(record.content.digest):
+                self.drop(record.content.digest)
+
+    @contextlib.contextmanager
+    def _transaction(self) -> Iterator[None]:
+        self._after_commit, self._after_rollback = [], []
+        try:
+            with self.writing(), self._database.transaction():
+                yield
+        except BaseException:
+            for undo in self._after_rollback:
+                undo()
+            raise
+        for effect in self._after_commit:
+            effect()
 
     def _excess(self) -> int:
         limit = self._size - self._reserve
@@ -215,10 +254,10 @@ class Disk:
             if self._ceiling is not None:  # On a full file system the transaction itself needs the room.
                 for blob in victims:
                     self.files.remove(blob.digest)
-            with self.change():
+            with self._transaction():
                 for blob in victims:
                     for scope_id, key in self._index.remove_unpublished(blob.digest):
-                        self.ghosts.add(scope_id, key)
+                        self.evicted_keys.add(scope_id, key)
                     self._index.remove_blob(blob.slot)
         except BaseException:
             for blob in victims:
@@ -250,6 +289,23 @@ class Disk:
                 "the disk is full, and the eviction policy is still loading", "no_room"
             ) from None
 
+    def _give_way(self) -> None:
+        """On a full file system, the cache shrinks until stores fit again.
+
+        One that holds little cannot help, and none gives up more than half: what else fills the
+        file system may go on taking whatever is freed.
+        """
+        if self.used >= min(shutil.disk_usage(self._directory.root).total // 8, _WORTH_SHRINKING):
+            if self._ceiling is None:
+                self._lowest_ceiling = self.used // 2
+            self._set_ceiling(max(self._what_fits(), self._lowest_ceiling))
+
+    def _set_ceiling(self, ceiling: int) -> None:
+        self._ceiling = ceiling if ceiling < self._size - self._reserve else None
+        self._database.fit_log_to(self._ceiling or self._size)
+
     def _what_fits(self) -> int:
         usage = shutil.disk_usage(self._directory.root)
-        return self.used + usage.free - min(self._reserve, usage.total // 4)
+        filled_it = 2 * self.used > usage.total  # Then --disk-size is too high.
+        margin = min(self._reserve, usage.total // 4 if filled_it else self.used // 10)
+        return self.used + usage.free - margin

@@ -2,39 +2,20 @@
 
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
-from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from cacheserver.local.recent import Recent
-from cacheserver.model.records import Content, Purge, Record
+from cacheserver.model.records import Found, Pack, PackState, Purge, Record, Row, from_row
 from cacheserver.protocol.scopes import Scope
 
-# A record in the order of the table's columns. Packs and checkpoints move a million of these at a time.
-Row = tuple[Any, ...]
-SCOPE, KEY, VERSION, PACK = range(4)  # The first columns, and the primary key.
-RowKey = tuple[bytes, str, int, int]
 
+class RowKey(NamedTuple):
+    """The primary key of a record's row."""
 
-class PackState(IntEnum):
-    """The values are stored."""
-
-    UNREAD = 0
-    LIVE = 1
-    UNREADABLE = 2
-
-
-class Pack(NamedTuple):
-    id: int
-    name: str
-    size: int
-    modified: float
-    state: int
-
-
-class Found(NamedTuple):
-    record: Record
-    slot: int | None  # None if the blob is not on this disk.
-    published_at: float | None
+    scope_id: bytes
+    key: str
+    version: int
+    pack: int
 
 
 class Listed(NamedTuple):
@@ -60,22 +41,16 @@ class Totals(NamedTuple):
     short_lived_rows: int  # Roughly their bytes in the index.
 
 
-def to_row(record: Record) -> Row:
-    scope, key, version, content, compile_ms, writer, long_lived, pack, offset, own = record
-    return scope, key, version, pack, *content, compile_ms, writer, long_lived, offset, own
-
-
-def from_row(row: Row) -> Record:
-    return Record(row[0], row[1], row[2], Content(*row[4:11]), row[11], row[12], row[13], row[3], *row[14:16])
-
-
 def row_key(record: Record) -> RowKey:
-    return record.scope_id, record.key, record.version, record.pack
+    return RowKey(record.scope_id, record.key, record.version, record.pack)
 
 
 class Index:
     def __init__(self, connection: sqlite3.Connection, recent_limit: int = 0) -> None:
         self.recent: Recent[Found | None] = Recent(recent_limit)
+        self.use(connection)
+
+    def use(self, connection: sqlite3.Connection) -> None:
         self._execute = connection.execute
         self._execute_many = connection.executemany
 
@@ -85,31 +60,35 @@ class Index:
     # Records
 
     def candidates(self, scope_id: bytes, key: str) -> Iterator[Found]:
-        """A key's records in live packs or in none, newest first."""
-        for row in self._execute(
+        """A key's records in the backlog and in packs that are WHOLE or PARTIAL, newest first."""
+        for *row, slot, published_at in self._execute(
             "SELECT records.*, blobs.slot, packs.modified FROM records"
             " LEFT JOIN blobs USING (digest) LEFT JOIN packs ON packs.id = pack"
-            " WHERE scope = ? AND key = ? AND (pack = 0 OR state = 1) ORDER BY version DESC",
+            " WHERE scope = ? AND key = ? AND (pack = 0 OR state IN (1, 3)) ORDER BY version DESC",
             (scope_id, key),
         ):
-            yield Found(from_row(row), *row[-2:])
+            yield Found(from_row(row), slot, published_at)
 
     def records_of(self, scope_id: bytes, key: str) -> list[Record]:
         return list(
             map(from_row, self._execute("SELECT * FROM records WHERE scope = ? AND key = ?", (scope_id, key)))
         )
 
-    def pages(self, scope_id: bytes, size: int) -> Iterator[list[Listed]]:
-        """A scope's records. Each page is read when it is asked for, so the index may change in between."""
-        after: RowKey = scope_id, "", 0, 0
-        while rows := self._execute(
+    def page(self, scope_id: bytes, after: Record | None, size: int) -> list[Listed]:
+        """A scope's next records, in the order of their keys."""
+        rows = self._execute(
             "SELECT records.*, blobs.slot, packs.state FROM records"
             " LEFT JOIN blobs USING (digest) LEFT JOIN packs ON packs.id = pack"
             " WHERE scope = ? AND (key, version, pack) > (?, ?, ?) ORDER BY key, version, pack LIMIT ?",
-            (*after, size),
-        ).fetchall():
-            page = [Listed(from_row(row), *row[-2:]) for row in rows]
-            after = row_key(page[-1].record)
+            (*(row_key(after) if after else RowKey(scope_id, "", 0, 0)), size),
+        )
+        return [Listed(from_row(row), slot, pack_state) for *row, slot, pack_state in rows]
+
+    def pages(self, scope_id: bytes, size: int) -> Iterator[list[Listed]]:
+        """Each page is read when it is asked for, so the index may change in between."""
+        after = None
+        while page := self.page(scope_id, after, size):
+            after = page[-1].record
             yield page
 
     def unpublished(self, from_digest: bytes, count: int) -> list[Record]:
@@ -131,11 +110,11 @@ class Index:
         )
 
     def add_rows(self, rows: Sequence[Row]) -> None:
-        self._forget(rows)
+        self._forget_answers(row.key for row in rows)
         self._execute_many("INSERT OR IGNORE INTO records VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)", rows)
 
     def remove_rows(self, keys: Sequence[RowKey]) -> None:
-        self._forget(keys)
+        self._forget_answers(each.key for each in keys)
         self._execute_many(
             "DELETE FROM records WHERE scope = ? AND key = ? AND version = ? AND pack = ?", keys
         )
@@ -144,12 +123,12 @@ class Index:
         removed = self._execute(
             "DELETE FROM records WHERE digest = ? AND pack = 0 RETURNING scope, key", (digest,)
         ).fetchall()
-        self._forget(removed)
+        self._forget_answers(key for _, key in removed)
         return removed
 
-    def _forget(self, rows: Sequence[Row]) -> None:
-        for row in rows:
-            self.recent.forget_key(row[KEY])
+    def _forget_answers(self, keys: Iterable[str]) -> None:
+        for key in keys:
+            self.recent.forget_key(key)
 
     # Scopes
 
@@ -213,20 +192,21 @@ class Index:
     def add_pack(self, pack: Pack) -> None:
         self._execute("INSERT OR IGNORE INTO packs VALUES (?, ?, ?, ?, ?)", pack)
 
-    def set_pack_state(self, pack_ids: Iterable[int], state: PackState | None) -> None:
+    def set_pack_state(self, pack_ids: Iterable[int], state: PackState, *, was: PackState | None) -> None:
+        """With `was`, only packs in that state change."""
+        if state != PackState.PARTIAL:  # That changes no answer.
+            self.recent.clear()
+        self._execute_many(
+            "UPDATE packs SET state = ? WHERE id = ? AND state = coalesce(?, state)",
+            ((state, each, was) for each in pack_ids),
+        )
+
+    def remove_packs(self, pack_ids: Iterable[int]) -> None:
         self.recent.clear()
-        if state is None:
-            self._execute_many("DELETE FROM packs WHERE id = ?", ((each,) for each in pack_ids))
-        else:
-            self._execute_many(
-                "UPDATE packs SET state = ? WHERE id = ?", ((state, each) for each in pack_ids)
-            )
+        self._execute_many("DELETE FROM packs WHERE id = ?", ((each,) for each in pack_ids))
 
-    def has_purge(self, name: str) -> bool:
-        return bool(self._execute("SELECT 1 FROM purges WHERE name = ?", (name,)).fetchone())
-
-    def purges(self) -> list[Purge]:
-        return [Purge(*fields) for _, *fields in self._execute("SELECT * FROM purges")]
+    def purges(self) -> dict[str, Purge]:
+        return {name: Purge(*fields) for name, *fields in self._execute("SELECT * FROM purges")}
 
     def add_purge(self, name: str, purge: Purge) -> None:
         self._execute("INSERT OR IGNORE INTO purges VALUES (?, ?, ?, ?, ?, ?, ?)", (name, *purge))

@@ -1,8 +1,12 @@
-"""The eviction policy as the disk uses it: loaded after the server is ready, and saved now and then."""
+"""What eviction knows: the blobs that are on disk, and the keys that have lost theirs.
+
+The policy's state is loaded after the server is ready, and saved now and then.
+"""
 
 import asyncio
 import contextlib
 import logging
+from array import array
 from collections.abc import Container, Iterator
 from pathlib import Path
 
@@ -16,6 +20,7 @@ log = logging.getLogger(__name__)
 
 _ROWS_PER_QUERY = 500
 _MAX_EARLY_HITS = 100_000
+_CELLS = 1 << 20  # 4 MiB. A newer key takes an older one's cell.
 
 
 class Residents:
@@ -100,7 +105,8 @@ class Residents:
         except OSError as error:
             log.warning("cannot save what the eviction policy has learned: %s", error)
         finally:
-            unfinished.unlink(missing_ok=True)
+            with contextlib.suppress(OSError):
+                unfinished.unlink()
 
     def _apply_hits(self, hits: list[tuple[int, int, float]]) -> None:
         if not self.loaded.is_set():
@@ -123,3 +129,26 @@ class Residents:
     def _free(self, slot: int) -> None:
         self._known[slot] = 0
         self._next_slot = min(self._next_slot, slot)
+
+
+class EvictedKeys:
+    """Remembers, in fixed memory, which keys were evicted, so that a miss can be put down to eviction."""
+
+    def __init__(self) -> None:
+        self._cells = array("I", bytes(4 * _CELLS))
+
+    def add(self, scope_id: bytes, key: str) -> None:
+        cell, mark = _place(scope_id, key)
+        self._cells[cell] = mark
+
+    def take(self, scope_id: bytes, key: str) -> bool:
+        cell, mark = _place(scope_id, key)
+        if self._cells[cell] != mark:
+            return False
+        self._cells[cell] = 0
+        return True
+
+
+def _place(scope_id: bytes, key: str) -> tuple[int, int]:
+    hashed = hash((scope_id, key))
+    return hashed % _CELLS, hashed >> 32 & 0xFFFFFFFF | 1

@@ -8,7 +8,7 @@ CREATE TABLE scopes (
 ) WITHOUT ROWID;
 
 -- A row for each record in each pack. Pack 0 holds what is only on this disk.
--- A row counts only while its pack is live; the sweep removes the rest.
+-- A row counts only while its pack is whole or partial (state 1 or 3); the sweep removes the rest.
 CREATE TABLE records (
     scope BLOB NOT NULL,
     key TEXT NOT NULL,

@@ -1,15 +1,14 @@
 """A file on its way in, whose room on disk is claimed as it grows."""
 
-import asyncio
+from functools import partial
 from pathlib import Path
 from typing import Self
-
-import aiofiles
 
 from cacheserver.entries import split
 from cacheserver.local.disk import Disk
 from cacheserver.model.errors import UnavailableError
 from cacheserver.model.records import Content
+from cacheserver.model.threads import in_thread
 from cacheserver.protocol.keys import Form
 
 
@@ -25,13 +24,12 @@ class Spool:
 
     async def __aenter__(self) -> Self:
         with self._disk.writing():
-            self._file = await aiofiles.open(self.path, "w+b", buffering=0)
+            self._file = self.path.open("w+b", buffering=0)
         return self
 
     async def __aexit__(self, *_: object) -> None:
         try:
-            await self._file.close()
-            await asyncio.to_thread(self.path.unlink, missing_ok=True)
+            await in_thread(self._discard)
         finally:
             self.release()
 
@@ -40,7 +38,7 @@ class Spool:
         self.size += len(data)
         with self._disk.writing():
             while data:
-                data = data[await self._file.write(data) :]
+                data = data[await in_thread(partial(self._file.write, data)) :]
 
     def release(self) -> None:
         """Call it as soon as the file has become a blob, so that its room is not counted twice."""
@@ -50,17 +48,21 @@ class Spool:
     async def make_blob(self, key: str, form: Form) -> Content:
         """Checks the entry in the file, and leaves its blob there."""
         with self._disk.writing(), self.path.open("r+b") as file:
-            parsed = await asyncio.to_thread(split.parse, key, form, split.file_reader(file), self.size)
+            parsed = await in_thread(partial(split.parse, key, form, split.file_reader(file), self.size))
             if parsed.compress and (content := await self._compress(parsed)):
                 return content
-            return await asyncio.to_thread(split.split_in_place, parsed, file)
+            return await in_thread(partial(split.split_in_place, parsed, file))
 
     async def _compress(self, parsed: split.Parsed) -> Content | None:
         try:
             await self._claim(self._claimed)
         except UnavailableError:
             return None  # No room for both forms at once.
-        return await asyncio.to_thread(_compress_file, parsed, self.path, self._disk.files.incoming_path())
+        return await in_thread(partial(_compress_file, parsed, self.path, self._disk.files.incoming_path()))
+
+    def _discard(self) -> None:
+        self._file.close()
+        self.path.unlink(missing_ok=True)
 
     async def _claim(self, room: int) -> None:
         await self._disk.claim(room, self._long_lived)

@@ -1,21 +1,30 @@
-"""This replica's records: finding the one that counts, and writing new ones."""
+"""The disk tier's one door. It takes its own turns and transactions, so callers know of neither."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+import errno
+import logging
+from collections.abc import AsyncIterator, Callable
+from io import BufferedReader
 from typing import NamedTuple, TypeVar
 
+from cacheserver.local import budget
+from cacheserver.local.catalog import Catalog
 from cacheserver.local.commits import Commits
 from cacheserver.local.database import Database
 from cacheserver.local.directory import DataDirectory
 from cacheserver.local.disk import Disk
-from cacheserver.local.index import Found, Index, row_key, to_row
+from cacheserver.local.index import Index, row_key
+from cacheserver.local.purge_log import PurgeLog
 from cacheserver.local.spool import Spool
+from cacheserver.local.sweep import Sweeper, all_scopes
 from cacheserver.model.errors import UnavailableError
-from cacheserver.model.records import MICROSECONDS, UNPUBLISHED, Content, Kind, Purge, Purges, Record
+from cacheserver.model.records import UNPUBLISHED, Content, Found, Kind, Purge, Record, to_row
 from cacheserver.protocol.scopes import Scope
 from cacheserver.protocol.units import format_size
 from cacheserver.settings.server import Settings
 from cacheserver.telemetry.metrics import Metrics
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -27,62 +36,101 @@ class Written(NamedTuple):
     replaced: bool  # The scope had the key.
 
 
+class Usage(NamedTuple):
+    disk_bytes: int
+    index_bytes: int
+    blobs: int
+
+
 class LocalStore:
+    """`catalog` has what the bucket's tier needs to know and tell, and `purges` the purges."""
+
     def __init__(self, settings: Settings, metrics: Metrics, clock: Callable[[], float]) -> None:
+        self._settings = settings
+        self._metrics = metrics
+        self._backed = settings.s3_url is not None
         self.directory = DataDirectory(settings.data_dir)
-        self.database = Database(self.directory, settings.disk_size)
-        self.index = Index(self.database.connection, min(settings.memory_size // 8192, _MAX_RECENT))
-        self._recent = self.index.recent.answers
-        self.disk = Disk(self.directory, self.database, self.index, settings, metrics, clock)
-        self._commits = Commits(self.database, self.disk)
-        self.backed = settings.s3_url is not None
-        self.purges = Purges(self.index.purges())
-        # Until the bucket's purges have been read, a record from elsewhere may be one that they hide.
-        self.knows_purges = not self.backed
-        self.needs_sweep = self.backed  # A kill may have cut one short.
-        self.short_lived_rows_limit = settings.disk_size * settings.short_lived_share / 4
-        self._backlog_limit = settings.backlog_limit
-        self._short_lived_share = settings.short_lived_share
+        self._database = database = Database(self.directory, settings.disk_size)
+        self._index = index = Index(database.connection, min(settings.memory_size // 8192, _MAX_RECENT))
+        self._recent = index.recent.answers
+        self._disk = disk = Disk(self.directory, database, index, settings, metrics, clock)
+        self._files = disk.files
+        self._commits = Commits(database, disk)
+        self.purges = PurgeLog(index, disk, is_complete=not self._backed)
+        self._sweeper = Sweeper(database, index, disk, self.purges.rules, settings)
+        self._swept_purges = len(self.purges)
+        self.catalog = Catalog(database, index, disk, self._sweeper, settings.disk_size)
+        self.note_hit = disk.residents.hit  # Takes a slot, traits and the time.
+        self.was_evicted = disk.evicted_keys.take  # Takes a scope id and a key, and says so once.
+
+    # Reading
 
     def find(self, scope_id: bytes, scope: Scope, key: str) -> Found | None:
         """The record that counts, unless it is a tombstone."""
         answers = self._recent.get(key)
         if answers and scope_id in answers:
             found = answers[scope_id]
-        elif not (found := self._query(scope_id, scope, key)) or found.slot is not None:
-            self.index.recent.add(scope_id, key, found, found.slot if found else None)
-        return found if found and (self.knows_purges or found.record.own) else None
+        else:
+            found = self._query(scope_id, scope, key)
+            if not found or found.slot is not None:  # A blob that is only in the bucket may soon be here.
+                self._index.recent.add(scope_id, key, found, found.slot if found else None)
+        return found if found and (self.purges.is_complete or found.record.own) else None
 
-    def _query(self, scope_id: bytes, scope: Scope, key: str) -> Found | None:
-        best = None
-        for found in self.index.candidates(scope_id, key):
-            record = found.record
-            if best and record.version < best.record.version:
-                break
-            if record.version > self.purges.horizon(scope, key, record.writer):
-                best = found if not best or _preference(found) > _preference(best) else best
-        return best if best and best.record.content.digest else None
+    def is_empty(self, scope_id: bytes) -> bool:
+        return self._index.is_empty(scope_id)
+
+    def has_blob(self, digest: bytes) -> bool:
+        return self._index.slot_of(digest) is not None
+
+    def read_blob_now(self, content: Content) -> bytes | bytearray | None:
+        """None if reading it would have to wait for the device."""
+        return self._files.read_cached(content.digest, content.blob_size)
+
+    def open_blob(self, digest: bytes) -> BufferedReader:
+        """Any thread may call this."""
+        return open(self._files.path(digest), "rb")
+
+    async def matching(self, purge: Purge) -> AsyncIterator[tuple[Scope, Record]]:
+        """The entries that a purge would hide."""
+        async for scope_id, scope in all_scopes(self._index):
+            if not purge.spans(scope):
+                continue
+            last_key = None
+            for page in self._index.pages(scope_id, self._database.batch_rows):
+                for key in dict.fromkeys(each.record.key for each in page):
+                    if key != last_key and purge.key in (None, key):
+                        found = self.find(scope_id, scope, key)
+                        if found and purge.matches(scope, key, found.record.writer):
+                            yield scope, found.record
+                    last_key = key
+                await asyncio.sleep(0)
+
+    # Writing
 
     def check_room(self, size: int, long_lived: bool, share: float = 1) -> None:
         """Raises unless a record may be added. One larger than the backlog's limit may, when none waits."""
-        if long_lived and not self.backed:
+        if long_lived and not self._backed:
             return
-        totals, limit = self.index.totals(), self._backlog_limit * share
-        if not long_lived and totals.short_lived_rows > self.short_lived_rows_limit:
+        totals, limit = self._index.totals(), self._settings.backlog_limit * share
+        if not long_lived and totals.short_lived_rows > budget.short_lived_rows_limit(self._settings):
             raise UnavailableError(
                 "short-lived refs have their share of the index; old ones are going", "share"
             )
-        if not self.backed:
+        if not self._backed:
             return
         waiting = totals.backlog
         if not long_lived and totals.backlog + size <= limit:
-            waiting, limit = totals.short_lived_backlog, limit * self._short_lived_share
+            waiting, limit = totals.short_lived_backlog, limit * self._settings.short_lived_share
         if waiting and waiting + size > limit:
             raise UnavailableError(
                 f"{format_size(waiting)} wait for upload to S3, and the limit is {format_size(limit)}: "
                 "stores are refused until the backlog shrinks",
                 "backlog_full",
             )
+
+    def spool(self, long_lived: bool) -> Spool:
+        """A file for a large entry or blob to arrive in."""
+        return Spool(self._disk, long_lived)
 
     async def write(self, scope: Scope, draft: Record, blob: bytes | Spool | None, traits: int) -> Written:
         """Commits a record, or a tombstone if there is no blob.
@@ -91,95 +139,148 @@ class LocalStore:
         """
 
         def work() -> Written:
-            replaced = self.index.records_of(draft.scope_id, draft.key)
-            floor = max(
-                [self.purges.horizon(scope, draft.key, draft.writer), *(old.version for old in replaced)]
-            )
+            replaced = self._index.records_of(draft.scope_id, draft.key)
+            purged_up_to = self.purges.rules.horizon(scope, draft.key, draft.writer)
+            floor = max([purged_up_to, *(old.version for old in replaced)])
             record = draft if draft.version > floor else draft._replace(version=floor + 1)
             is_new = blob is not None and self._keep(record, blob, traits)
-            if blob is not None or self.backed:
-                self.index.add_scope(record.scope_id, scope)
-                self.index.add_rows([to_row(record)])
+            if blob is not None or self._backed:
+                self._index.add_scope(record.scope_id, scope)
+                self._index.add_rows([to_row(record)])
             if replaced:
-                self.forget(old for old in replaced if old.pack == UNPUBLISHED or not self.backed)
+                self._disk.forget(old for old in replaced if old.pack == UNPUBLISHED or not self._backed)
                 self._drop_superseded(replaced, record.content)
             return Written(is_new, any(old.content.digest for old in replaced))
 
         self.check_room(draft.content.blob_size, draft.long_lived)
-        return await self._commit(work, blob, draft.long_lived)
+        return await self._commit(work, draft, blob)
 
     async def admit(self, record: Record, blob: bytes | Spool, traits: int) -> None:
         """Keeps a blob that came from the bucket."""
-        await self._commit(lambda: self._keep(record, blob, traits), blob, record.long_lived)
+        await self._commit(lambda: self._keep(record, blob, traits), record, blob)
 
     async def republish(self, record: Record) -> bool:
         """Puts a published record in the backlog again, with its version, if its blob is on disk."""
-        await self.database.turn()
-        self.check_room(record.content.blob_size, record.long_lived, share=0.5)
-        still_there = row_key(record) in map(row_key, self.index.records_of(record.scope_id, record.key))
-        if not still_there or self.index.slot_of(record.content.digest) is None:
-            return False
-        with self.disk.change():
-            self.index.add_rows([to_row(record._replace(pack=UNPUBLISHED, offset=0))])
-        return True
 
-    def forget(self, records: Iterable[Record]) -> None:
-        """Removes rows, inside a change. Without a bucket, a blob goes with the last row that names it."""
-        for record in list(records):
-            self.index.remove_rows([row_key(record)])
-            if not self.backed and not self.index.is_needed(record.content.digest):
-                self.disk.drop(record.content.digest)
+        def work() -> bool:
+            self.check_room(record.content.blob_size, record.long_lived, share=0.5)
+            still_there = row_key(record) in map(row_key, self._index.records_of(record.scope_id, record.key))
+            if not still_there or not self.has_blob(record.content.digest):
+                return False
+            self._index.add_rows([to_row(record._replace(pack=UNPUBLISHED, offset=0))])
+            return True
+
+        return await self._disk.change(work)
 
     async def heal(self, record: Record) -> bool:
         """Removes whichever is damaged, the blob or the record, and says whether one was.
 
         Both are read again, since a store may have mended the blob, and been acknowledged, meanwhile.
+        A blob that cannot be read at all counts as damaged.
         """
-        files, digest = self.disk.files, record.content.digest
-        stamp = files.stamp(digest)
-        blob_is_sound, record_fits = await asyncio.to_thread(files.examine, record)
-        await self.database.turn()
-        if record_fits or stamp != files.stamp(digest):
-            return False
-        with self.disk.change():
-            if blob_is_sound:
-                self.forget([record])
-                return True
-            was_expected = self.index.slot_of(digest) is not None or self.index.is_needed(digest)
-            self.disk.drop(digest)
-        return was_expected
+        digest = record.content.digest
+        stamp = self._files.stamp(digest)
+        blob_is_sound = record_fits = False
+        try:
+            blob_is_sound, record_fits = await asyncio.to_thread(self._files.examine, record)
+        except OSError as error:
+            if _is_shortage(error):
+                return False
 
-    async def add_purge(self, name: str, purge: Purge) -> None:
-        await self.database.turn()
-        # In memory first, so that it holds even when the disk is full.
-        self.purges.add(purge)
-        self.index.recent.clear()
-        with self.disk.change():
-            self.index.add_purge(name, purge)
+        def work() -> bool:
+            if stamp != self._files.stamp(digest):
+                return False
+            if blob_is_sound:
+                self._disk.forget([record])
+                return True
+            was_expected = self.has_blob(digest) or self._index.is_needed(digest)
+            self._disk.drop(digest)
+            return was_expected
+
+        return not record_fits and await self._disk.change(work)
+
+    async def remove_matching(self, purge: Purge, doomed: Callable[[Record], bool]) -> None:
+        await self._sweeper.remove_matching(purge, doomed)
+
+    # Upkeep
+
+    async def load(self) -> None:
+        """What a start leaves for after the server is ready. Nothing is evicted before it."""
+        await self._disk.residents.load()
+
+    async def keep_within_size(self) -> None:
+        """The size may have been lowered, the index may have grown, or the file system filled up."""
+        self._disk.measure()
+        if self._disk.residents.loaded.is_set():
+            await self._disk.claim(0, long_lived=True)
+
+    async def trim_index(self) -> None:
+        await self._sweeper.trim_short_lived()
+        if count := await self._sweeper.forget_oldest_packs():
+            self._metrics.error("index_full")
+            log.warning(
+                "the index took half of --disk-size, so this replica has forgotten the bucket's %d oldest "
+                "packs, and misses their entries: raise --disk-size, or lower --s3-size",
+                count,
+            )
+
+    async def sweep(self, *, rest: float, only_if_due: bool = False) -> None:
+        """Removes rows that no longer count, and rests `rest` times as long as it works."""
+        if self._sweeper.is_due or len(self.purges) > self._swept_purges or not only_if_due:
+            self._swept_purges = len(self.purges)
+            await self._sweeper.sweep_rows(rest=rest)
+
+    async def sweep_files(self) -> None:
+        await self._sweeper.sweep_files()
+
+    def usage(self) -> Usage:
+        return Usage(self._disk.used, self._database.logical_size(), self._index.totals().blobs)
+
+    async def save_policy(self) -> None:
+        await self._disk.residents.save()
+
+    async def close(self) -> None:
+        await self._database.close()
+
+    def _query(self, scope_id: bytes, scope: Scope, key: str) -> Found | None:
+        best = None
+        for found in self._index.candidates(scope_id, key):
+            record = found.record
+            if best and record.version < best.record.version:
+                break
+            if record.version > self.purges.rules.horizon(scope, key, record.writer):
+                best = max(best, found, key=_preference) if best else found
+        if not best or best.record.version <= self.purges.doubts.get(scope.project, 0):
+            return None
+        return best if best.record.content.digest else None
 
     def _keep(self, record: Record, blob: bytes | Spool, traits: int) -> bool:
         if isinstance(blob, bytes):
-            return self.disk.keep(record.content, blob, record.compile_ms, traits)
+            return self._disk.keep(record.content, blob, record.compile_ms, traits)
         blob.release()
-        return self.disk.keep(record.content, blob.path, record.compile_ms, traits)
+        return self._disk.keep(record.content, None, record.compile_ms, traits)
 
     def _drop_superseded(self, replaced: list[Record], current: Content) -> None:
         """An old manifest is seldom any other record's blob, and the bucket has it if it is."""
         for content in {old.content for old in replaced if old.content.kind != Kind.RESULT}:
-            if content.digest != current.digest and not self.index.is_needed(content.digest):
-                self.disk.drop(content.digest)
+            if content.digest != current.digest and not self._index.is_needed(content.digest):
+                self._disk.drop(content.digest)
 
-    async def _commit(self, work: Callable[[], T], blob: bytes | Spool | None, long_lived: bool) -> T:
-        room = self.disk.files.room(len(blob)) if isinstance(blob, bytes) else 0
-        await self.disk.claim(room, long_lived)
+    async def _commit(self, work: Callable[[], T], record: Record, blob: bytes | Spool | None) -> T:
+        room = self._files.room(len(blob)) if isinstance(blob, bytes) else 0  # A spool has claimed its own.
+        await self._disk.claim(room, record.long_lived)
         try:
-            return await self._commits.submit(work)
+            if not isinstance(blob, Spool):
+                return await self._commits.submit(work)
+            async with self._disk.adopting(record.content, blob.path):
+                return await self._commits.submit(work)
         finally:
-            self.disk.release(room, long_lived)
+            self._disk.release(room, record.long_lived)
 
 
-def version_at(now: float) -> int:
-    return int(now * MICROSECONDS)
+def _is_shortage(error: OSError) -> bool:
+    """Whether the process is out of descriptors or memory, which says nothing about the file."""
+    return error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
 
 
 def _preference(found: Found) -> tuple[object, ...]:

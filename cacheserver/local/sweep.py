@@ -1,128 +1,174 @@
-"""Walks over all rows or files, a short step at a time, and removes what no longer counts."""
+"""Walks over all rows or files, a short step at a time, and removes what no longer counts or fits."""
 
 import asyncio
+import contextlib
 import itertools
 import os
 import re
 import time
 from collections.abc import AsyncIterator, Callable
+from functools import partial
 
-from cacheserver.local.index import Index, Listed, PackState
-from cacheserver.local.store import LocalStore
-from cacheserver.model.records import UNPUBLISHED, Purge, Record
+from cacheserver.local import budget
+from cacheserver.local.database import Database
+from cacheserver.local.disk import Disk
+from cacheserver.local.index import Index, Listed
+from cacheserver.model.records import UNPUBLISHED, Pack, PackState, Purge, Purges, Record
 from cacheserver.protocol.scopes import Scope
+from cacheserver.settings.server import Settings
 
-_STEP = 200
+_SCOPES_PER_STEP = 200
+_PACKS_PER_STEP = 500
 _FILES_PER_STEP = 32  # Each is a lookup at a random place in the index.
 _BLOB_NAME = re.compile(r"[0-9a-f]{64}")
+_WITHOUT_ROWS = (None, PackState.DAMAGED, PackState.FORGOTTEN)  # None: the pack is gone.
 
 
-async def scopes(index: Index) -> AsyncIterator[tuple[bytes, Scope]]:
+async def all_scopes(index: Index) -> AsyncIterator[tuple[bytes, Scope]]:
     after = b""
-    while page := index.scopes_after(after, _STEP):
+    while page := index.scopes_after(after, _SCOPES_PER_STEP):
         for each in page:
             yield each
         after = page[-1][0]
         await asyncio.sleep(0)
 
 
-async def _pages(store: LocalStore, scope_id: bytes) -> AsyncIterator[list[Listed]]:
-    """A scope's records. Each page is fresh, and a change may be made before the next `await`."""
-    await store.database.turn()
-    for page in store.index.pages(scope_id, store.database.batch_rows):
-        yield page
+async def all_packs(index: Index) -> AsyncIterator[Pack]:
+    after = 0
+    while page := index.packs_after(after, _PACKS_PER_STEP):
+        for pack in page:
+            yield pack
+        after = page[-1].id
         await asyncio.sleep(0)
-        await store.database.turn()
 
 
-def _remove(store: LocalStore, records: list[Record]) -> None:
-    if records:
-        with store.disk.change():
-            store.forget(records)
+class Sweeper:
+    def __init__(
+        self, database: Database, index: Index, disk: Disk, purges: Purges, settings: Settings
+    ) -> None:
+        self._database = database
+        self._index = index
+        self._disk = disk
+        self._purges = purges
+        self._backed = settings.s3_url is not None
+        self._index_limit = budget.index_limit(settings.disk_size)
+        self._short_lived_limit = budget.short_lived_rows_limit(settings)
+        self.is_due = self._backed  # A kill may have cut a sweep short.
 
+    async def remove_matching(self, purge: Purge, doomed: Callable[[Record], bool]) -> None:
+        def clean(scope: Scope, page: list[Listed]) -> None:
+            matched = (record for record, *_ in page if purge.matches(scope, record.key, record.writer))
+            self._disk.forget(filter(doomed, matched), purged=True)
 
-async def matching(store: LocalStore, purge: Purge) -> AsyncIterator[tuple[Scope, Record]]:
-    """The entries that a purge would hide."""
-    async for scope_id, scope in scopes(store.index):
-        if not purge.spans(scope):
-            continue
-        last_key = None
-        async for page in _pages(store, scope_id):
-            for key in dict.fromkeys(each.record.key for each in page):
-                found = key != last_key and purge.key in (None, key) and store.find(scope_id, scope, key)
-                if found and purge.matches(scope, key, found.record.writer):
-                    yield scope, found.record
-                last_key = key
+        async for scope_id, scope in all_scopes(self._index):
+            if purge.spans(scope):
+                await self._walk(scope_id, partial(clean, scope))
 
+    async def sweep_rows(self, *, rest: float) -> None:
+        """Removes rows that are purged or whose pack is gone. Rests `rest` times as long as it works."""
 
-async def remove_where(store: LocalStore, purge: Purge, doomed: Callable[[Record], bool]) -> None:
-    async for scope_id, scope in scopes(store.index):
-        if purge.spans(scope):
-            async for page in _pages(store, scope_id):
-                matched = (record for record, *_ in page if purge.matches(scope, record.key, record.writer))
-                _remove(store, list(filter(doomed, matched)))
-
-
-async def sweep_rows(store: LocalStore, *, rest: float) -> None:
-    """Removes rows that are purged or whose pack is gone. Rests `rest` times as long as it works."""
-    async for scope_id, scope in scopes(store.index):
-        async for page in _pages(store, scope_id):
-            started, doomed = time.perf_counter(), []
+        def clean(scope: Scope, page: list[Listed]) -> None:
             for record, slot, state in page:
-                gone = state in (None, PackState.UNREADABLE) or (not store.backed and slot is None)
-                if record.pack != UNPUBLISHED and gone:
-                    store.disk.ghosts.add(scope_id, record.key)
-                    doomed.append(record)
-                elif record.version <= store.purges.horizon(scope, record.key, record.writer):
-                    doomed.append(record)
-            _remove(store, doomed)
-            await asyncio.sleep(rest * (time.perf_counter() - started))
-        await _remove_if_empty(store, scope_id)
-    await store.database.shrink()
+                out_of_reach = state in _WITHOUT_ROWS or (not self._backed and slot is None)
+                if record.pack != UNPUBLISHED and out_of_reach:
+                    self._disk.evicted_keys.add(record.scope_id, record.key)
+                    self._disk.forget([record])
+                elif record.version <= self._purges.horizon(scope, record.key, record.writer):
+                    self._disk.forget([record], purged=True)
 
+        self.is_due = False
+        try:
+            async for scope_id, scope in all_scopes(self._index):
+                await self._walk(scope_id, partial(clean, scope), rest)
+            with self._disk.writing():
+                await self._database.shrink()
+        except Exception:
+            self.is_due = True
+            raise
 
-async def trim_short_lived(store: LocalStore) -> None:
-    """Near their limit, removes the older half of the short-lived refs' rows.
+    async def trim_short_lived(self) -> None:
+        """Near their limit, removes the older half of the short-lived refs' rows.
 
-    Eviction cannot: many rows may name one blob, or a blob that a branch keeps in use.
-    """
-    if store.index.totals().short_lived_rows < 0.8 * store.short_lived_rows_limit:
-        return
+        Eviction cannot: many rows may name one blob, or a blob that a branch keeps in use.
+        """
+        if self._index.totals().short_lived_rows < 0.8 * self._short_lived_limit:
+            return
+        versions: list[int] = []
+        scope_ids: set[bytes] = set()
+        async for scope_id, _ in all_scopes(self._index):
+            for page in self._index.pages(scope_id, self._database.batch_rows):
+                if page[0].record.long_lived and page[-1].record.long_lived:
+                    break
+                versions += (record.version for record in self._trimmable(page)[::10])
+                scope_ids.add(scope_id)
+                await asyncio.sleep(0)
+        median = sorted(versions)[len(versions) // 2] if versions else 0
 
-    def removable(page: list[Listed]) -> list[Record]:
-        records = (each.record for each in page if not each.record.long_lived)
-        return [each for each in records if each.pack != UNPUBLISHED or not store.backed]
+        def clean(page: list[Listed]) -> None:
+            self._disk.forget(record for record in self._trimmable(page) if record.version <= median)
 
-    versions: list[int] = []
-    scope_ids = []
-    async for scope_id, _ in scopes(store.index):
-        async for page in _pages(store, scope_id):
-            if page[0].record.long_lived and page[-1].record.long_lived:
+        for scope_id in scope_ids:
+            await self._walk(scope_id, clean)
+
+    async def forget_oldest_packs(self) -> int:
+        """While the index is over its limit, treats the oldest packs as if they had expired. Counts them."""
+        forgotten = 0
+        while self._backed and self._database.occupied_size() > self._index_limit:
+            packs = [pack async for pack in all_packs(self._index) if pack.state not in _WITHOUT_ROWS]
+            if not packs:
                 break
-            versions += (record.version for record in removable(page)[::10])
-            scope_ids.append(scope_id)
-    median = sorted(versions)[len(versions) // 2] if versions else 0
-    for scope_id in dict.fromkeys(scope_ids):
-        async for page in _pages(store, scope_id):
-            _remove(store, [record for record in removable(page) if record.version <= median])
-        await _remove_if_empty(store, scope_id)
+            packs.sort(key=lambda pack: pack.modified)
+            # A quarter of those that were read, with the unread ones before them.
+            places = [place for place, pack in enumerate(packs) if pack.state != PackState.UNREAD]
+            last = places[len(places) // 4] if places else len(packs) // 4
+            await self._set_state(packs[: last + 1], PackState.FORGOTTEN)
+            await self.sweep_rows(rest=0)
+            forgotten += last + 1
+        return forgotten
 
+    async def recall_forgotten_packs(self) -> None:
+        if 2 * self._database.occupied_size() < self._index_limit:
+            packs = [pack async for pack in all_packs(self._index) if pack.state == PackState.FORGOTTEN]
+            await self._set_state(packs, PackState.UNREAD)
 
-async def _remove_if_empty(store: LocalStore, scope_id: bytes) -> None:
-    await store.database.turn()
-    if store.index.is_empty(scope_id):
-        with store.disk.change():
-            store.index.remove_scope(scope_id)
+    async def sweep_files(self) -> None:
+        """Removes blob files that the index does not name, as a kill or a lost index leaves them."""
+        for folder in self._disk.files.folders:
+            with contextlib.suppress(OSError), os.scandir(folder) as entries:
+                while names := await asyncio.to_thread(
+                    lambda: [each.name for each in itertools.islice(entries, _FILES_PER_STEP)]
+                ):
+                    digests = map(bytes.fromhex, filter(_BLOB_NAME.fullmatch, names))
+                    if orphans := [digest for digest in digests if self._index.slot_of(digest) is None]:
+                        await self._disk.files.remove_soon(orphans)
+                    await asyncio.sleep(0.002)
 
+    async def _walk(self, scope_id: bytes, clean: Callable[[list[Listed]], None], rest: float = 0) -> None:
+        """Each page is read and cleaned in one transaction. A scope that is left empty goes too."""
 
-async def sweep_files(store: LocalStore) -> None:
-    """Removes blob files that the index does not name, as a kill or a lost index leaves them."""
-    for folder in store.disk.files.folders:
-        with os.scandir(folder) as entries:
-            while names := await asyncio.to_thread(
-                lambda: [each.name for each in itertools.islice(entries, _FILES_PER_STEP)]
-            ):
-                digests = map(bytes.fromhex, filter(_BLOB_NAME.fullmatch, names))
-                if orphans := [digest for digest in digests if store.index.slot_of(digest) is None]:
-                    await store.disk.files.remove_soon(orphans)
-                await asyncio.sleep(0.002)
+        def step(after: Record | None) -> Record | None:
+            if page := self._index.page(scope_id, after, self._database.batch_rows):
+                clean(page)
+                return page[-1].record
+            if self._index.is_empty(scope_id):
+                self._index.remove_scope(scope_id)
+            return None
+
+        last, started = None, time.perf_counter()
+        while last := await self._disk.change(partial(step, last)):
+            await asyncio.sleep(rest * (time.perf_counter() - started))
+            started = time.perf_counter()
+
+    def _trimmable(self, page: list[Listed]) -> list[Record]:
+        """Not what waits for upload, nor the rows of a pack that is still being read."""
+        return [
+            record
+            for record, _, state in page
+            if not record.long_lived
+            and not (self._backed and (record.pack == UNPUBLISHED or state == PackState.UNREAD))
+        ]
+
+    async def _set_state(self, packs: list[Pack], state: PackState) -> None:
+        await self._disk.change_each(
+            [pack.id for pack in packs], lambda some: self._index.set_pack_state(some, state, was=None)
+        )

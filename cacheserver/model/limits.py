@@ -16,8 +16,10 @@ STALL_SECONDS = 20
 MIN_BYTES_PER_SECOND = 4096
 IDLE_SECONDS = 1800  # ccache keeps its connection open while it compiles.
 
-# The longest that a request waits for S3, or for the server's own start-up work.
-WAIT_SECONDS = 3
+# The longest that a request waits for an S3 that is silent, or for the server's own start-up work.
+WAIT_SECONDS: float = 3
+# While S3 is sending, a read waits for as long as the entry took to compile, up to this.
+LONGEST_WAIT_SECONDS = 30
 
 # No claim of compile time counts for more, so that none can pin an entry.
 MAX_COMPILE_MS = 30 * 60 * 1000

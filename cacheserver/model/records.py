@@ -6,9 +6,9 @@ and purges that it has read, whatever their order and however often each came.
 """
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cacheserver.protocol.scopes import Scope
 
@@ -64,6 +64,75 @@ class Record(NamedTuple):
     @property
     def rank(self) -> tuple[int, bytes, bytes]:
         return self.version, self.content.digest, self.content.envelope
+
+
+class Row(NamedTuple):
+    """A record laid flat, in the order of the index's columns. Packs and checkpoints hold these."""
+
+    scope_id: bytes
+    key: str
+    version: int
+    pack: int
+    digest: bytes
+    envelope: bytes
+    encoding: int
+    kind: int
+    size: int
+    blob_size: int
+    checksum: int
+    compile_ms: int
+    writer: str
+    long_lived: bool
+    offset: int
+    own: bool
+
+
+def to_row(record: Record) -> Row:
+    scope, key, version, content, compile_ms, writer, long_lived, pack, offset, own = record
+    return Row(scope, key, version, pack, *content, compile_ms, writer, long_lived, offset, own)
+
+
+def from_row(row: Sequence[Any]) -> Record:
+    """Takes a `Row`, or its fields as SQLite gives them."""
+    scope, key, version, pack, *content, compile_ms, writer, long_lived, offset, own = row
+    return Record(scope, key, version, Content(*content), compile_ms, writer, long_lived, pack, offset, own)
+
+
+class Table(NamedTuple):
+    """Rows, with the scopes that they name."""
+
+    scopes: Mapping[bytes, Scope]
+    rows: Sequence[Row]
+
+
+class PackState(IntEnum):
+    """How much of a pack the index holds. The values are stored."""
+
+    UNREAD = 0
+    WHOLE = 1
+    DAMAGED = 2
+    PARTIAL = 3  # Some rows were removed here, so a checkpoint may not stand in for the pack.
+    FORGOTTEN = 4  # The index had no room for it.
+
+
+class Pack(NamedTuple):
+    id: int
+    name: str
+    size: int
+    modified: float
+    state: int
+
+
+class Found(NamedTuple):
+    """The record that counts for a key, and where its blob is."""
+
+    record: Record
+    slot: int | None  # None if the blob is not on this disk.
+    published_at: float | None  # None if it is not in the bucket.
+
+
+def version_at(now: float) -> int:
+    return int(now * MICROSECONDS)
 
 
 def scope_id(scope: Scope) -> bytes:

@@ -1,12 +1,12 @@
-"""The bucket as one replica sees it: its clock, its health, and the packs that the index knows."""
+"""The bucket as one replica sees it: its clock and its health."""
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 
-from cacheserver.local.index import SCOPE, Pack, PackState
 from cacheserver.local.store import LocalStore
-from cacheserver.model.records import MAX_SKEW
+from cacheserver.model.errors import RequestError
+from cacheserver.model.records import MAX_SKEW, Pack, PackState, Table
 from cacheserver.remote import codec, names
 from cacheserver.remote.objects import ObjectInfo, ObjectStore, StoreError
 from cacheserver.telemetry.metrics import Metrics
@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 _TAIL_SIZE = 128 << 10  # Enough for nearly every pack's index, so that reading one is one request.
 
 
-async def read_table(objects: ObjectStore, name: str, size: int) -> codec.Table | None:
+async def read_table(objects: ObjectStore, name: str, size: int) -> Table | None:
     """A pack's index, or None if the pack is gone. Raises FormatError."""
     wanted = min(size, _TAIL_SIZE)
     tail = await objects.get(name, size - wanted, wanted)
@@ -29,6 +29,10 @@ async def read_table(objects: ObjectStore, name: str, size: int) -> codec.Table 
     if not parsed or any(scope.project != parsed.project for scope in table.scopes.values()):
         raise codec.FormatError("it holds records of another project than its name says")
     return table
+
+
+def unread_pack(info: ObjectInfo) -> Pack:
+    return Pack(names.pack_id(info.name), info.name, info.size, info.modified, PackState.UNREAD)
 
 
 class Bucket:
@@ -53,56 +57,19 @@ class Bucket:
     def problem(self) -> str | None:
         return next(iter(self._problems.values()), None)
 
+    def is_failing(self, activity: str) -> bool:
+        return activity in self._problems
+
     async def attempt(self, activity: str, work: Callable[[], Awaitable[object]]) -> object:
         """Runs one round of background work, and keeps the story of its failures short."""
         try:
             result = await work()
-        except StoreError as error:
+        except (StoreError, RequestError) as error:
+            if isinstance(error, RequestError):
+                self.metrics.error(error.cause)
             self._problems[activity] = str(error)
             log.warning("%s: %s; trying again", activity, error, extra={"cause": activity})
             return None
         if self._problems.pop(activity, None):
             log.debug("%s works again", activity)
         return result
-
-    async def packs(self) -> AsyncIterator[Pack]:
-        after = 0
-        while page := self.store.index.packs_after(after, 500):
-            for pack in page:
-                yield pack
-            after = page[-1].id
-            await asyncio.sleep(0)
-
-    async def learn(self, objects: list[ObjectInfo]) -> list[Pack]:
-        """Notes the packs that are new to the index, as unread."""
-        index, new = self.store.index, []
-        for name, size, modified in objects:
-            if not index.pack(pack_id := names.pack_id(name)):
-                new.append(Pack(pack_id, name, size, modified, PackState.UNREAD))
-        for start in range(0, len(new), step := self.store.database.batch_rows):
-            await self.store.database.turn()
-            with self.store.disk.change():
-                for pack in new[start : start + step]:
-                    index.add_pack(pack)
-        return new
-
-    async def add_rows(self, table: codec.Table, *, ordered: bool = False) -> None:
-        """Rows that are `ordered` lie side by side in the index, so many fit one transaction."""
-        step = self.store.database.batch_rows * (5 if ordered else 1)
-        for start in range(0, len(table.rows), step):
-            rows = table.rows[start : start + step]
-            await self.store.disk.claim(0, long_lived=True)
-            await self.store.database.turn()
-            with self.store.disk.change():
-                for scope_id in {row[SCOPE] for row in rows}:
-                    self.store.index.add_scope(scope_id, table.scopes[scope_id])
-                self.store.index.add_rows(rows)
-            await asyncio.sleep(0)
-
-    async def mark(self, pack_ids: list[int], state: PackState | None) -> None:
-        """Sets the state of packs. None: they are gone."""
-        for start in range(0, len(pack_ids), step := self.store.database.batch_rows):
-            await self.store.database.turn()
-            with self.store.disk.change():
-                self.store.index.set_pack_state(pack_ids[start : start + step], state)
-            self.store.needs_sweep |= state != PackState.LIVE

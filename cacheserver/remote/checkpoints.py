@@ -9,9 +9,7 @@ import logging
 from collections.abc import AsyncIterator
 from functools import partial
 
-from cacheserver.local import sweep
-from cacheserver.local.index import PACK, PackState, Row, to_row
-from cacheserver.protocol.scopes import Scope
+from cacheserver.model.records import PackState, Table
 from cacheserver.remote import codec, names
 from cacheserver.remote.bucket import Bucket
 from cacheserver.remote.objects import ObjectInfo, StoreError, pages, persist
@@ -29,26 +27,33 @@ class Checkpoints:
     def __init__(self, bucket: Bucket, ttl: float) -> None:
         self._bucket = bucket
         self._objects = bucket.objects
+        self._catalog = bucket.store.catalog
         self._ttl = ttl
         self.size = 0
 
     async def restore(self, wanted: set[int]) -> list[int]:
         """Takes the rows of the wanted packs from the newest sound checkpoint. Gives those packs' ids."""
-        folders = await self._list()
+        try:
+            folders = await persist(self._list, attempts=3)
+        except StoreError as error:
+            log.warning("the checkpoints cannot be listed, so the packs are read one by one: %s", error)
+            return []
         for folder in sorted((each for each in folders if names.HEAD in folders[each]), reverse=True):
             try:
-                count, packs = codec.decode_head(await self._objects.get(folder + names.HEAD) or b"")
+                count, packs = codec.decode_head(await self._get(folder + names.HEAD))
                 covered = wanted.intersection(map(names.pack_id, packs))
                 if len(covered) < count:
                     return []  # Reading the packs themselves is less work.
                 async for table in self._read_parts(folder, count):
-                    rows = [row for row in table.rows if row[PACK] in covered]
-                    await self._bucket.add_rows(codec.Table(table.scopes, rows), ordered=True)
+                    if self._catalog.is_full:
+                        return []  # Only the newest packs will fit.
+                    rows = [row for row in table.rows if row.pack in covered]
+                    await self._catalog.add_rows(Table(table.scopes, rows), ordered=True)
             except codec.FormatError as error:
                 log.warning("checkpoint %s is skipped: %s", folder, error)
                 self._bucket.metrics.error("corrupt_checkpoint")
                 continue
-            await self._bucket.mark(list(covered), PackState.LIVE)
+            await self._catalog.mark(list(covered), PackState.WHOLE)
             log.info("read %d packs from checkpoint %s", len(covered), folder)
             return list(covered)
         return []
@@ -59,9 +64,10 @@ class Checkpoints:
         times = {folder: max(part.modified for part in parts.values()) for folder, parts in folders.items()}
         complete = sorted((each for each in folders if names.HEAD in folders[each]), reverse=True)
         for folder, parts in folders.items():
-            lifetime = (
-                self._ttl if folder in complete[:_KEPT] else 0 if folder in complete else _ABANDONED_SECONDS
-            )
+            if folder in complete:
+                lifetime = self._ttl if folder in complete[:_KEPT] else 0
+            else:
+                lifetime = _ABANDONED_SECONDS
             if now - times[folder] >= lifetime:
                 for part in sorted(parts, reverse=True):  # The head first.
                     await self._objects.delete(parts[part].name)
@@ -69,52 +75,34 @@ class Checkpoints:
         # One that is still being written counts too, or every replica would start its own.
         if now - max(times.values(), default=0) > MIN_SECONDS_APART:
             since = times[complete[0]] if complete else 0
-            if sum([pack.modified > since async for pack in self._bucket.packs()]) >= MIN_NEW_PACKS:
+            if sum([pack.modified > since async for pack in self._catalog.packs()]) >= MIN_NEW_PACKS:
                 await self.write()
 
     async def write(self) -> None:
-        folder, index = names.checkpoint_folder(self._bucket.now()), self._bucket.store.index
-        packs = {pack.id: pack.name async for pack in self._bucket.packs() if pack.state == PackState.LIVE}
+        folder, catalog = names.checkpoint_folder(self._bucket.now()), self._catalog
+        packs = {pack.id: pack.name async for pack in catalog.packs() if pack.state == PackState.WHOLE}
         count = 0
-        async for table in self._tables(packs):
+        async for table in catalog.tables(packs, codec.MAX_ROWS):
             await self._put(f"{folder}{count}", await asyncio.to_thread(codec.encode_table, table))
             count += 1
-        # The sweep may have taken rows of a pack that went meanwhile.
+        # Meanwhile a pack may have gone, or lost rows.
         whole = [
-            name
-            for each, name in packs.items()
-            if (pack := index.pack(each)) and pack.state == PackState.LIVE
+            pack.name async for pack in catalog.packs() if pack.id in packs and pack.state == PackState.WHOLE
         ]
         await self._put(folder + names.HEAD, await asyncio.to_thread(codec.seal, [count, whole]))
         log.info("wrote checkpoint %s, of %d packs", folder, len(whole))
-
-    async def _tables(self, packs: dict[int, str]) -> AsyncIterator[codec.Table]:
-        index, step = self._bucket.store.index, 250
-        scopes: dict[bytes, Scope] = {}
-        rows: list[Row] = []
-        async for scope_id, scope in sweep.scopes(index):
-            for page in index.pages(scope_id, step):
-                if wanted := [to_row(each.record) for each in page if each.record.pack in packs]:
-                    scopes[scope_id] = scope
-                    rows += wanted
-                if len(rows) + step > codec.MAX_ROWS:
-                    yield codec.Table(scopes, rows)
-                    scopes, rows = {}, []
-                await asyncio.sleep(0)
-        if rows:
-            yield codec.Table(scopes, rows)
 
     async def _put(self, name: str, data: bytes) -> None:
         await persist(partial(self._objects.put, name, [data]), attempts=6)
         self.size += len(data)
 
-    async def _read_parts(self, folder: str, count: int) -> AsyncIterator[codec.Table]:
+    async def _read_parts(self, folder: str, count: int) -> AsyncIterator[Table]:
         for first in range(0, count, _READ_AHEAD):
             numbers = range(first, min(first + _READ_AHEAD, count))
-            for data in await asyncio.gather(*(self._get_patiently(f"{folder}{each}") for each in numbers)):
+            for data in await asyncio.gather(*(self._get(f"{folder}{each}") for each in numbers)):
                 yield await asyncio.to_thread(codec.decode_table, data)
 
-    async def _get_patiently(self, name: str) -> bytes:
+    async def _get(self, name: str) -> bytes:
         try:
             return await persist(partial(self._objects.get, name), attempts=6) or b""
         except StoreError as error:

@@ -16,16 +16,15 @@ Inside a pack, the pack id is 0. A tombstone has an empty digest.
 
 import hashlib
 import struct
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import msgpack
 import zstandard
 
 from cacheserver.entries.envelope import MAX_ENTRY_SIZE, MAX_ENVELOPE_SIZE
-from cacheserver.local.index import Row
 from cacheserver.model.limits import MAX_COMPILE_MS
-from cacheserver.model.records import Purge, scope_id
+from cacheserver.model.records import Purge, Row, Table, scope_id
 from cacheserver.protocol.scopes import Scope
 
 FORMAT = 1
@@ -44,11 +43,6 @@ class FormatError(Exception):
 
 class NewerFormatError(FormatError):
     pass
-
-
-class Table(NamedTuple):
-    scopes: Mapping[bytes, Scope]
-    rows: Sequence[Row]  # As the index has them.
 
 
 def seal(value: object) -> bytes:
@@ -83,7 +77,10 @@ def unseal(tail: bytes) -> Any:
 
 def encode_table(table: Table) -> bytes:
     numbers = {each: number for number, each in enumerate(table.scopes)}
-    rows = [(numbers[row[0]], *row[1:13], int(row[13]), row[14]) for row in table.rows]
+    rows = [
+        (numbers[scope], *fields, int(long_lived), offset)
+        for scope, *fields, long_lived, offset, _ in table.rows
+    ]
     return seal([list(table.scopes.values()), rows])
 
 
@@ -100,43 +97,28 @@ def decode_table(tail: bytes, pack_id: int | None = None) -> Table:
 
 
 def _checked(rows: Iterable[Any], ids: Sequence[bytes], pack_id: int | None) -> Iterable[Row]:
-    for row in rows:
-        if type(row) is not tuple or tuple(map(type, row)) != _ROW_TYPES:
+    for stored in rows:
+        if type(stored) is not tuple or tuple(map(type, stored)) != _ROW_TYPES:
             raise FormatError("it has a bad row")
-        (
-            number,
-            key,
-            version,
-            pack,
-            digest,
-            envelope,
-            encoding,
-            kind,
-            size,
-            blob_size,
-            checksum,
-            ms,
-            _,
-            long,
-            offset,
-        ) = row
-        pack = pack_id or pack
+        scope_number, key, version, pack = stored[:4]
+        if not 0 <= scope_number < len(ids):
+            raise FormatError("it has a row with a value out of range")
+        row = Row._make((ids[scope_number], key, version, pack_id or pack, *stored[4:], False))
         if not (
-            0 <= number < len(ids)
-            and 0 < version < _INT63 >> 1
-            and 0 < pack < _INT63
-            and len(digest) in (0, 32)
-            and len(envelope) <= MAX_ENVELOPE_SIZE
-            and 0 <= encoding <= 1
-            and 0 <= kind <= 2
-            and 0 <= blob_size <= size <= MAX_ENTRY_SIZE
-            and 0 <= checksum < _INT63
-            and 0 <= ms <= MAX_COMPILE_MS
-            and 0 <= long <= 1
-            and 0 <= offset < _INT63 >> 1
+            0 < row.version < _INT63 >> 1
+            and 0 < row.pack < _INT63
+            and len(row.digest) in (0, 32)
+            and len(row.envelope) <= MAX_ENVELOPE_SIZE
+            and 0 <= row.encoding <= 1
+            and 0 <= row.kind <= 2
+            and 0 <= row.blob_size <= row.size <= MAX_ENTRY_SIZE
+            and 0 <= row.checksum < _INT63
+            and 0 <= row.compile_ms <= MAX_COMPILE_MS
+            and 0 <= row.long_lived <= 1
+            and 0 <= row.offset < _INT63 >> 1
         ):
             raise FormatError("it has a row with a value out of range")
-        yield ids[number], key, version, pack, *row[4:], 0
+        yield row
 
 
 def decode_head(data: bytes) -> tuple[int, Sequence[str]]:

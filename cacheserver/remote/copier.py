@@ -3,9 +3,8 @@
 import contextlib
 
 from cacheserver.entries.join import CorruptError
-from cacheserver.local.index import Found
 from cacheserver.model.errors import RequestError
-from cacheserver.model.records import Record
+from cacheserver.model.records import Found, Record
 from cacheserver.remote.bucket import Bucket
 from cacheserver.remote.fetcher import Fetcher
 from cacheserver.remote.objects import StoreError
@@ -35,7 +34,7 @@ class Copier:
             record, traits = self._waiting.pop(next(iter(self._waiting)))
             copied = False
             with contextlib.suppress(StoreError, RequestError, CorruptError):
-                if store.index.slot_of(record.content.digest) is None:  # The hit came from memory.
+                if not store.has_blob(record.content.digest):  # The hit came from memory.
                     await self._fetcher.bring_to_disk(record, traits)
                 copied = await store.republish(record)
             if copied:

@@ -4,13 +4,15 @@ from collections import deque
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from cacheserver.local.index import Pack
+from cacheserver.model.records import Pack
 from cacheserver.remote.names import parse_pack
+
+_EXPIRY_DELAY = 60  # A pack may outlive its lifetime by a round of expiry.
 
 
 class Retention(NamedTuple):
     ttl: float
-    size: int
+    size: float
     short_lived_share: float
 
 
@@ -36,8 +38,12 @@ def plan(packs: Iterable[Pack], retention: Retention, now: float) -> Plan:
     sizes = [sum(pack.size for pack in each) for each in classes]
     short_room = retention.size * retention.short_lived_share
     while sum(sizes) > retention.size and (short or long):
-        over_share = bool(short) and sizes[0] > short_room
-        from_long = not short or (bool(long) and not over_share and long[0].modified < short[0].modified)
+        if not short or not long:
+            from_long = bool(long)
+        elif sizes[0] > short_room:
+            from_long = False
+        else:
+            from_long = long[0].modified < short[0].modified
         doomed.append(pack := classes[from_long].popleft())
         sizes[from_long] -= pack.size
 
@@ -51,6 +57,21 @@ def plan(packs: Iterable[Pack], retention: Retention, now: float) -> Plan:
     long_until = by_size if sizes[0] <= short_room else long_by_size
     return Plan(
         doomed, len(everything), sum(sizes), (max(by_age, by_size, by_share), max(by_age, long_until))
+    )
+
+
+def size_is_drastic(packs: list[Pack], size: float) -> bool:
+    return sum(pack.size for pack in packs) > 2 * size
+
+
+def ttl_is_drastic(packs: list[Pack], ttl: float) -> bool:
+    """Whether most of the bucket was already too old when its newest pack came, so the lifetime is new.
+
+    A bucket that has only been left alone for long is not such a case.
+    """
+    oldest_kept = max((pack.modified for pack in packs), default=0) - ttl - _EXPIRY_DELAY
+    return 2 * sum(pack.size for pack in packs if pack.modified < oldest_kept) > sum(
+        pack.size for pack in packs
     )
 
 

@@ -1,4 +1,9 @@
-"""Brings blobs from the bucket to the disk. Concurrent requests for one blob share one fetch."""
+"""Brings blobs from the bucket to the disk. Concurrent requests for one blob share one fetch.
+
+Slowness and silence differ. A read waits for a fetch that is moving for as long as its compile would
+take, and for one that is silent for WAIT_SECONDS. Neither affects any other read, unless several
+fetches in a row are silent while nothing at all arrives: that is an outage.
+"""
 
 import asyncio
 import contextlib
@@ -6,102 +11,114 @@ import hashlib
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import BinaryIO
 
 from cacheserver.entries.join import CorruptError
 from cacheserver.entries.split import file_reader
 from cacheserver.entries.streams import Stream
-from cacheserver.local.spool import Spool
+from cacheserver.model import limits
 from cacheserver.model.errors import RequestError
-from cacheserver.model.limits import SMALL_ENTRY_SIZE, WAIT_SECONDS
+from cacheserver.model.limits import SMALL_ENTRY_SIZE
 from cacheserver.model.records import Record
 from cacheserver.remote.bucket import Bucket
-from cacheserver.remote.objects import StoreError, get_twice
-from cacheserver.remote.ranges import BLOCK_SIZE, Ranges
+from cacheserver.remote.objects import GoneError, StoreError, download
+from cacheserver.remote.windows import MAX_WINDOWS, Windows
 
 log = logging.getLogger(__name__)
 
+# Awaited when a read starts to wait for the bucket, and then once a second.
+OnWait = Callable[[Record], Awaitable[None]]
+
 _MAX_FETCHES = 256
-_MAX_LARGE_FETCHES = 16
-_PAUSE_SECONDS = 2  # After a wait in vain, requests do not wait at all for this long.
+_SMALL_AT_ONCE = 48
+_LARGE_AT_ONCE = 48  # Places of their own, so that large blobs never keep small ones waiting.
+MAX_DOWNLOADS = _SMALL_AT_ONCE + _LARGE_AT_ONCE + MAX_WINDOWS
+
+_SILENT_IN_AN_OUTAGE = 2  # Fetches.
+_OUTAGE_WAIT_SECONDS = 0.3
+_PROBE_SECONDS = 1  # In an outage, each pack is tried this often at most.
 
 
 class _Fetch:
     """One blob on its way. A large one can be read from its file while it grows."""
 
     def __init__(self) -> None:
+        # A small entry's blob, a large one's file, or None if the pack is gone.
         self.usable: asyncio.Future[bytes | Path | None] = asyncio.get_running_loop().create_future()
         self.usable.add_done_callback(lambda done: done.cancelled() or done.exception())
         self.task: asyncio.Task[None] | None = None
-        self.received = 0
-        self.progress = threading.Condition()
+        self.heard_at: float | None = None  # When it was sent or last got bytes. None while it is queued.
+        self._written = 0
+        self._has_ended = False
+        self._progress = threading.Condition()
 
-    def advance(self, received: int) -> None:
-        with self.progress:
-            self.received = received
-            self.progress.notify_all()
+    def advance(self, written: int) -> None:
+        with self._progress:
+            self._written = written
+            self._progress.notify_all()
 
-    def wait_for(self, needed: int) -> None:
-        """In a thread."""
-        with self.progress:
-            while self.received < needed:
-                if not self.progress.wait(WAIT_SECONDS):
+    def end(self) -> None:
+        with self._progress:
+            self._has_ended = True
+            self._progress.notify_all()
+
+    def available_from(self, offset: int) -> int:
+        """Waits, in a thread, until the file has bytes there. Gives how many."""
+        with self._progress:
+            while self._written <= offset:
+                if self._has_ended or not self._progress.wait(limits.WAIT_SECONDS):
                     raise StoreError("S3 stopped sending")
+            return self._written - offset
+
+
+def _is_small(record: Record) -> bool:
+    return record.content.size <= SMALL_ENTRY_SIZE
 
 
 def _name(record: Record) -> tuple[bytes, bool]:
     """One blob may be a small entry as it is, and a large one decompressed."""
-    return record.content.digest, record.content.size <= SMALL_ENTRY_SIZE
+    return record.content.digest, _is_small(record)
 
 
 class Fetcher:
     def __init__(self, bucket: Bucket, clock: Callable[[], float]) -> None:
         self._bucket = bucket
         self._store = bucket.store
-        self.ranges = Ranges(bucket.objects, clock)
+        self.windows = Windows(bucket.objects, clock)
         self._fetches: dict[tuple[bytes, bool], _Fetch] = {}
-        self._large = asyncio.Semaphore(_MAX_LARGE_FETCHES)
-        self._readers = ThreadPoolExecutor(_MAX_LARGE_FETCHES, "s3-stream")
-        self._paused_until = 0.0
+        self._small = asyncio.Semaphore(_SMALL_AT_ONCE)
+        self._large = asyncio.Semaphore(_LARGE_AT_ONCE)
+        # A thread for each reply that reads a growing file, since it may wait there.
+        self._readers = ThreadPoolExecutor(_MAX_FETCHES, "s3-reply")
+        self._heard_at = 0.0
+        self._silent: set[bytes] = set()  # Blobs that were waited for in vain since then.
+        self._probed_at: dict[int, float] = {}
+        self._answering = asyncio.Event()
+        self._answering.set()
 
-    async def fetch(self, record: Record, traits: int, *, bulk: bool) -> bytes | Stream | None:
+    async def fetch(
+        self, record: Record, traits: int, *, bulk: bool, on_wait: OnWait | None = None
+    ) -> bytes | Stream | None:
         """A small entry's blob, a large entry's stream, or None if its pack is gone."""
+        if not self._answering.is_set():
+            await self._probe(record, traits)
         fetch = self._start(record, traits, bulk)
-        try:
-            async with asyncio.timeout(WAIT_SECONDS):
-                blob = await asyncio.shield(fetch.usable)
-        except TimeoutError:
-            self._paused_until = time.monotonic() + _PAUSE_SECONDS
-            raise StoreError("S3 did not answer in time") from None
-        if not isinstance(blob, Path):
-            return blob
-        path = blob if blob.exists() else Path(self._store.disk.files.path(record.content.digest))
-        try:
-            file = path.open("rb", buffering=0)
-        except FileNotFoundError:
-            return None
-        read_file = file_reader(file)
-
-        def read(offset: int, size: int) -> bytes:
-            fetch.wait_for(min(offset + size, record.content.blob_size))
-            return read_file(offset, size)
-
-        return Stream(record, file, read, self._readers)
+        blob = await self._wait(fetch, record, on_wait)
+        return self._open(fetch, record, blob) if isinstance(blob, Path) else blob
 
     def read_ahead(self, records: Iterable[Record]) -> None:
         """Starts the ranges in which these records' blobs lie."""
-        blocks = {
-            (each.pack, each.offset // BLOCK_SIZE): None
-            for each in records
-            if each.content.size <= SMALL_ENTRY_SIZE
-        }
-        for pack_id, block in blocks:
-            if time.monotonic() >= self._paused_until and (pack := self._store.index.pack(pack_id)):
-                self.ranges.open_window(pack.name, block * BLOCK_SIZE)
+        if self._answering.is_set():
+            for record in filter(_is_small, records):
+                if pack := self._store.catalog.pack(record.pack):
+                    self.windows.open(pack.name, record.offset)
 
     async def bring_to_disk(self, record: Record, traits: int) -> None:
+        if not self._answering.is_set():
+            await self._probe(record, traits)
         if task := self._start(record, traits, bulk=False).task:
             await asyncio.shield(task)
 
@@ -109,76 +126,152 @@ class Fetcher:
         tasks = [fetch.task for fetch in self._fetches.values() if fetch.task]
         for task in tasks:
             task.cancel()
-        self.ranges.close()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await asyncio.gather(*tasks, self.windows.close(), return_exceptions=True)
         self._readers.shutdown(wait=False)
 
+    # Waiting
+
+    async def _wait(self, fetch: _Fetch, record: Record, on_wait: OnWait | None) -> bytes | Path | None:
+        started = time.monotonic()
+        worth = min(record.compile_ms / 1000, limits.LONGEST_WAIT_SECONDS)
+        deadline = started + max(worth, limits.WAIT_SECONDS)
+        while not fetch.usable.done():
+            now = time.monotonic()
+            # A queued fetch is alive as long as those before it are.
+            silent_at = (fetch.heard_at or max(started, self._heard_at)) + limits.WAIT_SECONDS
+            if now >= min(silent_at, deadline):
+                self._note_silence(record)
+                raise StoreError("S3 did not answer in time")
+            if on_wait:
+                await on_wait(record)
+            await asyncio.wait([fetch.usable], timeout=max(min(1, silent_at - now, deadline - now), 0.02))
+        return fetch.usable.result()
+
+    async def _probe(self, record: Record, traits: int) -> None:
+        """In an outage, waits a moment for any sign of life."""
+        now = time.monotonic()
+        if record.pack not in self._probed_at or now - self._probed_at[record.pack] >= _PROBE_SECONDS:
+            self._probed_at[record.pack] = now
+            self._start(record, traits, bulk=False)
+        try:
+            async with asyncio.timeout(_OUTAGE_WAIT_SECONDS):
+                await self._answering.wait()
+        except TimeoutError:
+            raise StoreError("S3 is not answering") from None
+
+    def _note_silence(self, record: Record) -> None:
+        """It counts toward an outage only if no other fetch is moving."""
+        if time.monotonic() - self._heard_at >= limits.WAIT_SECONDS:
+            self._silent.add(record.content.digest)
+            if len(self._silent) >= _SILENT_IN_AN_OUTAGE:
+                self._answering.clear()
+
+    def _note_answer(self, fetch: _Fetch) -> None:
+        fetch.heard_at = self._heard_at = time.monotonic()
+        self._silent.clear()
+        self._probed_at.clear()
+        self._answering.set()
+
+    def _open(self, fetch: _Fetch, record: Record, growing: Path) -> Stream | None:
+        file: BinaryIO
+        try:
+            file = growing.open("rb", buffering=0)
+        except FileNotFoundError:
+            try:
+                file = self._store.open_blob(record.content.digest)
+            except FileNotFoundError:
+                return None
+        read_file = file_reader(file)
+
+        def read(offset: int, size: int) -> bytes:
+            return read_file(offset, min(size, fetch.available_from(offset)))
+
+        return Stream(record, file, read, self._readers)
+
+    # Fetching
+
     def _start(self, record: Record, traits: int, bulk: bool) -> _Fetch:
-        if time.monotonic() < self._paused_until:
-            raise StoreError("S3 is not answering")
         name = _name(record)
         if name not in self._fetches:
             if len(self._fetches) >= _MAX_FETCHES:
                 raise StoreError("too many reads are waiting for S3")
             fetch = self._fetches[name] = _Fetch()
             fetch.task = asyncio.create_task(self._run(fetch, record, traits, bulk))
+            fetch.task.add_done_callback(lambda _: self._finish(name))
         return self._fetches[name]
 
-    async def _run(self, fetch: _Fetch, record: Record, traits: int, bulk: bool) -> None:
-        try:
-            if pack := self._store.index.pack(record.pack):
-                if record.content.size <= SMALL_ENTRY_SIZE:
-                    exists = await self._fetch_small(fetch, record, pack.name, traits, bulk)
-                else:
-                    exists = await self._fetch_large(fetch, record, pack.name, traits)
-                if not exists:
-                    await self._bucket.mark([record.pack], None)
-        except Exception as error:
-            if isinstance(error, CorruptError):
-                await self._forget_damaged(record)
-            if not fetch.usable.done():
-                fetch.usable.set_exception(
-                    StoreError(str(error)) if isinstance(error, RequestError) else error
-                )
-            else:  # The blob is not kept, and a reply that is reading it is cut short.
-                cause = "corrupt_pack" if isinstance(error, CorruptError) else "s3_unavailable"
-                self._bucket.metrics.error(error.cause if isinstance(error, RequestError) else cause)
-        finally:
-            del self._fetches[_name(record)]
-            if not fetch.usable.done():
-                fetch.usable.set_result(None)
+    def _finish(self, name: tuple[bytes, bool]) -> None:
+        fetch = self._fetches.pop(name)
+        fetch.end()
+        if not fetch.usable.done():
+            fetch.usable.set_result(None)
 
-    async def _fetch_small(self, fetch: _Fetch, record: Record, name: str, traits: int, bulk: bool) -> bool:
-        blob = await self.ranges.read(name, record.offset, record.content.blob_size, bulk=bulk)
+    async def _run(self, fetch: _Fetch, record: Record, traits: int, bulk: bool) -> None:
+        catalog = self._store.catalog
+        try:
+            if not (pack := catalog.pack(record.pack)):
+                return
+            if _is_small(record):
+                await self._fetch_small(fetch, record, pack.name, traits, bulk)
+            else:
+                await self._fetch_large(fetch, record, pack.name, traits)
+        except GoneError:
+            self._note_answer(fetch)
+            with contextlib.suppress(RequestError):
+                await catalog.remove([record.pack])
+        except CorruptError as error:
+            log.warning(
+                "blob %s is damaged in its pack, and its record is dropped", record.content.digest.hex()
+            )
+            with contextlib.suppress(RequestError):
+                await catalog.forget_record(record)
+            self._fail(fetch, error, "corrupt_pack")
+        except RequestError as error:
+            self._fail(fetch, StoreError(str(error)), error.cause)
+        except OSError as error:
+            self._fail(fetch, StoreError(f"the blob cannot be kept: {error}"), "disk_write")
+        except Exception as error:
+            self._fail(fetch, error, "s3_unavailable")
+
+    def _fail(self, fetch: _Fetch, error: Exception, cause: str) -> None:
+        if fetch.usable.done():  # The blob is not kept, and a reply that is reading it is cut short.
+            self._bucket.metrics.error(cause)
+        else:
+            fetch.usable.set_exception(error)
+
+    async def _fetch_small(self, fetch: _Fetch, record: Record, pack: str, traits: int, bulk: bool) -> None:
+        blob = await self.windows.read(pack, record.offset, record.content.blob_size, bulk=bulk)
         if blob is None:
-            return False
+            async with self._small:
+                blob = b"".join([piece async for piece in self._pieces(fetch, record, pack)])
         if hashlib.sha256(blob).digest() != record.content.digest:
             raise CorruptError
         fetch.usable.set_result(blob)
         await self._store.admit(record, blob, traits)
-        return True
 
-    async def _fetch_large(self, fetch: _Fetch, record: Record, name: str, traits: int) -> bool:
+    async def _fetch_large(self, fetch: _Fetch, record: Record, pack: str, traits: int) -> None:
         size, digest = record.content.blob_size, hashlib.sha256()
-        async with self._large, Spool(self._store.disk, record.long_lived) as spool:
-            while spool.size < size:
-                wanted = min(BLOCK_SIZE, size - spool.size)
-                chunk = await get_twice(self._bucket.objects, name, record.offset + spool.size, wanted)
-                if chunk is None:
-                    return False
-                await asyncio.to_thread(digest.update, chunk)
-                is_last = spool.size + wanted == size
-                if len(chunk) < wanted or (is_last and digest.digest() != record.content.digest):
-                    raise CorruptError
-                await spool.write(chunk)
+        async with (
+            self._large,
+            self._store.spool(record.long_lived) as spool,
+            contextlib.aclosing(self._pieces(fetch, record, pack)) as pieces,
+        ):
+            async for piece in pieces:
+                await asyncio.to_thread(digest.update, piece)
+                if spool.size + len(piece) == size and digest.digest() != record.content.digest:
+                    raise CorruptError  # Before the last bytes, so that no reply is completed with them.
+                await spool.write(piece)
                 fetch.advance(spool.size)
                 if not fetch.usable.done():
                     fetch.usable.set_result(spool.path)
+            if spool.size < size:
+                raise CorruptError
             await self._store.admit(record, spool, traits)
-        return True
 
-    async def _forget_damaged(self, record: Record) -> None:
-        log.warning("blob %s is damaged in its pack, and its record is dropped", record.content.digest.hex())
-        await self._store.database.turn()
-        with contextlib.suppress(RequestError), self._store.disk.change():
-            self._store.forget([record])
+    async def _pieces(self, fetch: _Fetch, record: Record, pack: str) -> AsyncGenerator[bytes]:
+        fetch.heard_at = time.monotonic()
+        pieces = download(self._bucket.objects, pack, record.offset, record.content.blob_size)
+        async with contextlib.aclosing(pieces):
+            async for piece in pieces:
+                self._note_answer(fetch)
+                yield piece

@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 CHECKPOINTS = "v1/checkpoints/"
 PACKS_AND_PURGES = "v1/p"
+PACKS, PURGES = "v1/packs/", "v1/purges/"
 HEAD = "head"
 
 _STAMP = r"[0-9]{8}T[0-9]{6}Z-[0-9a-f]{16}"
@@ -38,8 +39,9 @@ def _stamp(now: float) -> str:
     return f"{_time(now)}-{secrets.token_hex(8)}"
 
 
-def packs_since(then: float) -> str:
-    return f"v1/packs/{_time(then)}"
+def since(folder: str, then: float) -> str:
+    """A name that sorts before those given in the folder from that time on."""
+    return folder + _time(then)
 
 
 def pack_name(now: float, long_lived: bool, project: str) -> str:

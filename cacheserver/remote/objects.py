@@ -1,21 +1,34 @@
 """What the tier needs of an object store: no locks, no conditional writes, no bulk deletes."""
 
+import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+import random
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
 from functools import partial
 from typing import BinaryIO, NamedTuple, Protocol, TypeVar
 
 T = TypeVar("T")
+
+FIRST_PAUSE = 0.05  # Seconds before a failed request is sent again. It doubles with each failure.
 
 
 class StoreError(Exception):
     """The store did not do what was asked, or did not say so. The text is for the operator."""
 
 
+class GoneError(Exception):
+    """There is no such object."""
+
+
 class ObjectInfo(NamedTuple):
     name: str
     size: int
     modified: float
+
+
+class Page(NamedTuple):
+    objects: list[ObjectInfo]  # It may be empty though more follow.
+    token: str | None  # What to ask for the next page with. None on the last.
 
 
 class ObjectStore(Protocol):
@@ -29,30 +42,52 @@ class ObjectStore(Protocol):
     async def get(self, name: str, offset: int = 0, size: int | None = None) -> bytes | None:
         """None if there is no such object; fewer bytes, or none, past its end."""
 
-    async def page(self, prefix: str, after: str) -> tuple[list[ObjectInfo], bool]:
-        """The next objects in name order, and whether more follow."""
+    def stream(self, name: str, offset: int, size: int) -> AsyncGenerator[bytes]:
+        """Like `get`, in pieces as they arrive. Raises GoneError."""
+
+    async def page(self, prefix: str, after: str, token: str | None) -> Page:
+        """The objects whose names come after `after`, in name order."""
 
     async def delete(self, name: str) -> None:
         """Succeeds if the object is not there."""
 
 
+def pause_after(failures: int, *, first: float, longest: float) -> float:
+    """It is partly random, so that replicas that failed together do not come back together."""
+    return min(first * 2.0 ** min(failures - 1, 32), longest) * random.uniform(0.5, 1)
+
+
 async def persist(request: Callable[[], Awaitable[T]], attempts: int) -> T:
-    """For one request of many, whose failure would cost all those before it."""
-    for _ in range(attempts - 1):
+    """For a request whose failure would cost the work before it, or that somebody waits for."""
+    for failures in range(1, attempts):
         with contextlib.suppress(StoreError):
             return await request()
+        await asyncio.sleep(pause_after(failures, first=FIRST_PAUSE, longest=2))
     return await request()
 
 
-async def get_twice(store: ObjectStore, name: str, offset: int, size: int) -> bytes | None:
-    return await persist(partial(store.get, name, offset, size), attempts=2)
+async def download(store: ObjectStore, name: str, offset: int, size: int) -> AsyncGenerator[bytes]:
+    """A stream that goes on from where it broke off. It gives up after two requests that bring nothing."""
+    end, failures = offset + size, 0
+    while True:
+        try:
+            async with contextlib.aclosing(store.stream(name, offset, end - offset)) as pieces:
+                async for piece in pieces:
+                    offset, failures = offset + len(piece), 0
+                    yield piece
+            return
+        except StoreError:
+            if (failures := failures + 1) == 2:
+                raise
+        await asyncio.sleep(pause_after(failures, first=FIRST_PAUSE, longest=2))
 
 
 async def pages(store: ObjectStore, prefix: str, after: str = "") -> AsyncIterator[list[ObjectInfo]]:
-    more, attempts = True, 1
-    while more:
-        objects, more = await persist(partial(store.page, prefix, after), attempts)
-        if not objects:
-            return
-        after, attempts = objects[-1].name, 6
-        yield objects
+    """A listing that ends without an error is complete."""
+    page = await store.page(prefix, after, None)
+    yield page.objects
+    while token := page.token:
+        page = await persist(partial(store.page, prefix, after, token), attempts=6)
+        if page.token == token:
+            raise StoreError("the store sends one page of a listing again and again")
+        yield page.objects

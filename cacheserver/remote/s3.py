@@ -2,11 +2,12 @@
 
 import asyncio
 import bisect
+import contextlib
 import io
 import itertools
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from email.utils import parsedate_to_datetime
 from typing import Any, BinaryIO, TypeVar
@@ -16,14 +17,17 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 from urllib3.exceptions import HTTPError
 
-from cacheserver.remote.objects import ObjectInfo, StoreError
+from cacheserver.remote.fetcher import MAX_DOWNLOADS
+from cacheserver.remote.objects import GoneError, ObjectInfo, Page, StoreError
 from cacheserver.settings.values import BucketUrl
 from cacheserver.telemetry.metrics import Metrics
 
 T = TypeVar("T")
 
-_READERS = 24
-_OTHERS = 4  # Threads of their own, so that a crowd of reads cannot hold up uploads and listings.
+# Each kind of request has threads of its own, so that a crowd of slow ones holds up no other kind.
+_THREADS = {"stream": MAX_DOWNLOADS, "GET": 24, "PUT": 6, "LIST": 4, "DELETE": 2}
+_SMALLEST_READ, _LARGEST_PIECE = 16 << 10, 512 << 10
+_PIECE_SECONDS = 0.1
 _CREDENTIALS = "the credentials are wrong or have expired: check the AWS_* variables, the profile or the role"
 _ADVICE = {
     "NoSuchBucket": "the bucket does not exist: create it, or check --s3-url and --s3-endpoint",
@@ -31,7 +35,10 @@ _ADVICE = {
     "SignatureDoesNotMatch": _CREDENTIALS,
     "ExpiredToken": _CREDENTIALS,
     "InvalidToken": _CREDENTIALS,
-    "AccessDenied": "access is denied: it takes s3:ListBucket, GetObject, PutObject and DeleteObject",
+    "AccessDenied": (
+        "access is denied: it takes s3:ListBucket, GetObject, PutObject and DeleteObject, "
+        "and with a KMS key also kms:Decrypt and kms:GenerateDataKey"
+    ),
     "PermanentRedirect": "the bucket is in another region: set AWS_DEFAULT_REGION",
     "AuthorizationHeaderMalformed": "the bucket may be in another region: set AWS_DEFAULT_REGION",
     "RequestTimeTooSkewed": "this machine's clock is wrong",
@@ -45,8 +52,7 @@ class S3Store:
         self._bucket = bucket
         self._endpoint = endpoint
         self._metrics = metrics
-        self._readers = ThreadPoolExecutor(_READERS, "s3-read")
-        self._others = ThreadPoolExecutor(_OTHERS, "s3")
+        self._threads = {kind: ThreadPoolExecutor(count, f"s3-{kind}") for kind, count in _THREADS.items()}
         self._lock = threading.Lock()
         self._made: Any = None
 
@@ -60,7 +66,7 @@ class S3Store:
 
     async def get(self, name: str, offset: int = 0, size: int | None = None) -> bytes | None:
         def work(client: Any) -> bytes | None:
-            span = {} if size is None else {"Range": f"bytes={offset}-{offset + max(size, 1) - 1}"}
+            span = {} if size is None else {"Range": _span(offset, size)}
             try:
                 data: bytes = self._send("GET", client.get_object, name, **span)["Body"].read()
             except ClientError as error:
@@ -72,17 +78,48 @@ class S3Store:
 
         return await self._run("GET", work)
 
-    async def page(self, prefix: str, after: str) -> tuple[list[ObjectInfo], bool]:
+    async def stream(self, name: str, offset: int, size: int) -> AsyncGenerator[bytes]:
+        body = _Body(size)
+
+        def next_piece(client: Any) -> bytes:
+            try:
+                piece = body.read(
+                    lambda: self._send("GET", client.get_object, name, Range=_span(offset, size))
+                )
+            except ClientError as error:
+                if _code(error) == "NoSuchKey":
+                    raise GoneError from None
+                if _code(error) == "InvalidRange":
+                    return b""
+                raise
+            self._metrics.s3_bytes.labels("GET").inc(len(piece))
+            return piece
+
+        try:
+            while body.left and (piece := await self._run("GET", next_piece, threads="stream")):
+                yield piece
+        finally:
+            if body.left:
+                with contextlib.suppress(RuntimeError):  # The store has been closed.
+                    self._threads["stream"].submit(body.close)
+
+    async def page(self, prefix: str, after: str, token: str | None) -> Page:
         root = self._bucket.prefix
 
-        def work(client: Any) -> tuple[list[ObjectInfo], bool]:
+        def work(client: Any) -> Page:
             start = {"StartAfter": root + after} if after else {}
+            if token:
+                start["ContinuationToken"] = token
             reply = self._send("LIST", client.list_objects_v2, None, Prefix=root + prefix, **start)
             objects = [
                 ObjectInfo(each["Key"].removeprefix(root), each["Size"], each["LastModified"].timestamp())
                 for each in reply.get("Contents", ())
             ]
-            return objects, bool(reply.get("IsTruncated"))
+            if not reply.get("IsTruncated"):
+                return Page(objects, None)
+            if not reply.get("NextContinuationToken"):
+                raise ValueError("a listing was cut short with no continuation token: it takes ListObjectsV2")
+            return Page(objects, reply["NextContinuationToken"])
 
         return await self._run("LIST", work)
 
@@ -90,11 +127,11 @@ class S3Store:
         await self._run("DELETE", lambda client: self._send("DELETE", client.delete_object, name))
 
     def close(self) -> None:
-        for executor in (self._readers, self._others):
+        for executor in self._threads.values():
             executor.shutdown(wait=False, cancel_futures=True)
 
-    async def _run(self, verb: str, work: Callable[[Any], T]) -> T:
-        executor = self._readers if verb == "GET" else self._others
+    async def _run(self, verb: str, work: Callable[[Any], T], *, threads: str | None = None) -> T:
+        executor = self._threads[threads or verb]
         try:
             return await asyncio.get_running_loop().run_in_executor(executor, lambda: work(self._client()))
         except (BotoCoreError, ClientError, HTTPError, OSError, ValueError) as error:
@@ -125,7 +162,7 @@ class S3Store:
                     connect_timeout=3,
                     read_timeout=15,
                     retries={"total_max_attempts": 1},  # Each caller retries in its own time.
-                    max_pool_connections=_READERS + _OTHERS,
+                    max_pool_connections=sum(_THREADS.values()),
                     # Many S3-compatible stores refuse the checksums that boto3 1.36 began to send.
                     request_checksum_calculation="when_required",
                     response_checksum_validation="when_required",
@@ -145,6 +182,10 @@ class S3Store:
             self._made = None
 
 
+def _span(offset: int, size: int) -> str:
+    return f"bytes={offset}-{offset + max(size, 1) - 1}"
+
+
 def _code(error: Any) -> str:
     return str(error.response.get("Error", {}).get("Code", ""))
 
@@ -153,8 +194,41 @@ def _explain(error: Exception) -> str:
     if isinstance(error, NoCredentialsError):
         return "no credentials were found: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or attach a role"
     if isinstance(error, ClientError) and (advice := _ADVICE.get(_code(error))):
-        return f"{advice} ({_code(error)})"
+        said = " ".join(str(error.response["Error"].get("Message") or "").split())
+        return f"{advice}. The store says: {said[:1000]} ({_code(error)})"
     return str(error)
+
+
+class _Body:
+    """The reply to a ranged GET, in pieces that take about a tenth of a second each, whatever the rate."""
+
+    def __init__(self, size: int) -> None:
+        self.left = size
+        self._stream: Any = None
+        self._step = _SMALLEST_READ
+        self._in_use = threading.Lock()  # A cancelled read's thread is still at work.
+
+    def read(self, request: Callable[[], Any]) -> bytes:
+        with self._in_use:
+            if self._stream is None and self.left:
+                reply = request()
+                self._stream, self.left = reply["Body"], min(self.left, reply["ContentLength"])
+            parts, size, deadline = [], 0, time.monotonic() + _PIECE_SECONDS
+            while size < min(self.left, _LARGEST_PIECE) and (not size or time.monotonic() < deadline):
+                if not (part := self._stream.read(min(self._step, self.left - size))):
+                    raise ConnectionError("the reply was cut short")
+                parts.append(part)
+                size += len(part)
+                step = 2 * self._step if time.monotonic() < deadline else self._step // 4
+                self._step = min(max(step, _SMALLEST_READ), _LARGEST_PIECE)
+            self.left -= size
+            return b"".join(parts)
+
+    def close(self) -> None:
+        with self._in_use:
+            self.left = 0
+            if self._stream is not None:
+                self._stream.close()
 
 
 class _Joined(io.RawIOBase):

@@ -6,38 +6,54 @@ import hashlib
 import logging
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
-from cacheserver.local.blobs import BlobFiles
-from cacheserver.local.index import PackState, row_key, to_row
+from cacheserver.local.store import LocalStore
 from cacheserver.model.limits import SMALL_ENTRY_SIZE
-from cacheserver.model.records import MICROSECONDS, Record
+from cacheserver.model.records import MICROSECONDS, Pack, Record, Table, to_row
+from cacheserver.model.threads import in_thread
 from cacheserver.protocol.scopes import Scope
 from cacheserver.remote import codec, names
-from cacheserver.remote.bucket import Bucket
+from cacheserver.remote.bucket import Bucket, unread_pack
 from cacheserver.remote.objects import ObjectInfo, StoreError, persist
 
 log = logging.getLogger(__name__)
 
 PACK_SIZE = 16 << 20
 SEAL_SECONDS = 4
-_PAGE_ROWS = 250
+UNREADABLE_SECONDS = 600  # A blob that cannot be read for this long is given up.
 _ROUND_ROWS = 5000
 _AT_ONCE = 3
 _ATTEMPTS = 3  # Then the round fails, and the next comes after a pause.
+
+
+class _Uploaded(NamedTuple):
+    pack: Pack
+    scopes: dict[bytes, Scope]
+    records: list[Record]
+
+
+class _Gathered(NamedTuple):
+    parts: list[bytes | BinaryIO]  # The sound blobs: small ones read, and large ones open.
+    offsets: dict[bytes, int]  # Where each will lie in the pack.
+    unreadable: dict[bytes, OSError]
 
 
 class Uploader:
     def __init__(self, bucket: Bucket, pack_size: int, clock: Callable[[], float]) -> None:
         self._bucket = bucket
         self._store = bucket.store
+        self._catalog = bucket.store.catalog
         self._pack_size = pack_size
         self._clock = clock
         self._waiting_since: float | None = None
         self._next_digest = b""
         self._uploading = asyncio.Semaphore(_AT_ONCE)
-        if oldest := self._store.index.unpublished(b"", _PAGE_ROWS):
+        self._unnoted: dict[int, _Uploaded] = {}  # In the bucket, and not yet so in the index.
+        self._unreadable_since: dict[bytes, float] = {}
+        self._resting_until = 0.0
+        self.packs_published = 0
+        if oldest := self._catalog.backlog_page(b"", 1)[0]:
             self._waiting_since = min(clock(), *(record.version / MICROSECONDS for record in oldest))
 
     @property
@@ -45,25 +61,33 @@ class Uploader:
         return 0 if self._waiting_since is None else max(0, self._clock() - self._waiting_since)
 
     async def publish_if_due(self) -> bool:
-        backlog = self._store.index.totals().backlog
+        backlog = self._catalog.backlog_size
         if not backlog:
             self._waiting_since = None
+            self._unreadable_since.clear()
             return False
         if self._waiting_since is None:
             self._waiting_since = self._clock()
-        if backlog < self._pack_size and self.backlog_age < SEAL_SECONDS:
+        is_due = backlog >= self._pack_size or self.backlog_age >= SEAL_SECONDS
+        if not is_due or self._clock() < self._resting_until:
             return False
-        await self.publish()
-        return True
+        if not (goes_on := await self.publish()):
+            self._resting_until = self._clock() + SEAL_SECONDS
+        return goes_on
 
-    async def publish(self) -> None:
-        """Uploads what waits, or the next few thousand records of it."""
+    async def publish(self) -> bool:
+        """Uploads what waits, or the next few thousand records of it.
+
+        Gives False if it came to the backlog's end and found nothing that could be read.
+        """
         if self._bucket.clock_is_off:
             raise StoreError(
                 f"this machine's clock is {abs(self._bucket.objects.skew):.0f} s off S3's, "
                 "so nothing is published: set the clock"
             )
-        started = self._clock()
+        started, packs_before = self._clock(), self.packs_published
+        for uploaded in list(self._unnoted.values()):  # Or their records would be uploaded again.
+            await self._note(uploaded)
         records, scopes, is_all = await self._take_round()
         groups: dict[tuple[bool, str], list[Record]] = {}
         for record in sorted(records, key=lambda record: record.version):  # A build's entries lie together.
@@ -77,36 +101,31 @@ class Uploader:
             if isinstance(outcome, BaseException):
                 raise outcome
         if is_all:
-            self._waiting_since = started if self._store.index.totals().backlog else None
+            self._waiting_since = started if self._catalog.backlog_size else None
+        return self.packs_published > packs_before or bool(self._next_digest)
 
     async def _take_round(self) -> tuple[list[Record], dict[bytes, Scope], bool]:
         """Goes round the digests, so that no record waits for ever behind a stream of others."""
-        index, first = self._store.index, self._next_digest
+        first = self._next_digest
         records: list[Record] = []
         scopes: dict[bytes, Scope] = {}
         while len(records) < _ROUND_ROWS:
-            page = index.unpublished(self._next_digest, _PAGE_ROWS)
-            if len(page) == _PAGE_ROWS:  # The last digest may have more records than the page had room for.
-                last = page[-1].content.digest
-                page = [each for each in page if each.content.digest != last]
-                page += index.unpublished_with(last, _ROUND_ROWS)
+            page, self._next_digest = self._catalog.backlog_page(self._next_digest, _ROUND_ROWS)
             records += page
-            scopes |= {
-                each: index.scope(each) for each in {record.scope_id for record in page} - scopes.keys()
-            }
-            if len(page) < _PAGE_ROWS:
-                self._next_digest = b""
+            for scope_id in {record.scope_id for record in page} - scopes.keys():
+                scopes[scope_id] = self._catalog.scope(scope_id)
+            if not self._next_digest:
                 return records, scopes, not first
-            self._next_digest = page[-1].content.digest + b"\0"
             await asyncio.sleep(0)
         return records, scopes, False
 
     async def _upload(self, group: names.PackName, records: list[Record], scopes: dict[bytes, Scope]) -> None:
         async with self._uploading:
             with contextlib.ExitStack() as files:
-                parts, offsets = await asyncio.to_thread(_gather, self._store.disk.files, records, files)
-                await self._drop_lost([each for each in records if each.content.digest not in offsets])
+                gathered = await in_thread(partial(_gather, self._store, records, files))
+                parts, offsets, _ = gathered
                 files.callback(parts.clear)  # An error's traceback may keep this frame for long.
+                await self._attend_to_left_out(records, gathered)
                 packed = [
                     record._replace(offset=offsets[record.content.digest])
                     for record in records
@@ -116,11 +135,13 @@ class Uploader:
                     return
                 used = {record.scope_id: scopes[record.scope_id] for record in packed}
                 parts.append(
-                    await asyncio.to_thread(codec.encode_table, codec.Table(used, list(map(to_row, packed))))
+                    await asyncio.to_thread(codec.encode_table, Table(used, list(map(to_row, packed))))
                 )
                 size = sum(len(part) if isinstance(part, bytes) else part.tell() for part in parts)
                 name = await persist(partial(self._put, group, parts), _ATTEMPTS)
-            await self._settle(ObjectInfo(name, size, self._bucket.now()), used, packed)
+            uploaded = _Uploaded(unread_pack(ObjectInfo(name, size, self._bucket.now())), used, packed)
+            self._unnoted[uploaded.pack.id] = uploaded
+            await self._note(uploaded)
 
     async def _put(self, group: names.PackName, parts: list[bytes | BinaryIO]) -> str:
         """A new name for each attempt keeps a pack within the other replicas' look-back."""
@@ -128,24 +149,24 @@ class Uploader:
         await self._bucket.objects.put(name, parts)
         return name
 
-    async def _settle(self, info: ObjectInfo, scopes: dict[bytes, Scope], records: list[Record]) -> None:
-        """The pack's rows count before the backlog's are removed, so a kill here costs a second upload."""
-        pack_id = names.pack_id(info.name)
-        await self._bucket.learn([info])
-        await self._bucket.add_rows(
-            codec.Table(scopes, [to_row(each._replace(pack=pack_id)) for each in records])
-        )
-        await self._bucket.mark([pack_id], PackState.LIVE)
-        for start in range(0, len(records), step := self._store.database.batch_rows // 2):
-            await self._store.database.turn()
-            with self._store.disk.change():
-                self._store.index.remove_rows([row_key(each) for each in records[start : start + step]])
-            await asyncio.sleep(0)
+    async def _note(self, uploaded: _Uploaded) -> None:
+        await self._catalog.note_published(*uploaded)
+        self._unnoted.pop(uploaded.pack.id, None)
+        self.packs_published += 1
 
-    async def _drop_lost(self, records: list[Record]) -> None:
+    async def _attend_to_left_out(self, records: list[Record], gathered: _Gathered) -> None:
+        """A damaged blob is dropped. One that cannot be read waits, since the fault may pass."""
+        metrics, now = self._bucket.metrics, self._clock()
         for record in records:
-            if await self._store.heal(record):
-                self._bucket.metrics.error("corrupt_blob")
+            digest = record.content.digest
+            error = gathered.unreadable.get(digest)
+            if error and now - self._unreadable_since.setdefault(digest, now) < UNREADABLE_SECONDS:
+                metrics.error("disk_read")
+                log.warning("the blob of %s cannot be read, so its upload waits: %s", record.key, error)
+                continue
+            self._unreadable_since.pop(digest, None)
+            if digest not in gathered.offsets and await self._store.heal(record):
+                metrics.error("corrupt_blob")
                 log.warning(
                     "the blob of %s is damaged or missing, and is dropped before its upload", record.key
                 )
@@ -163,26 +184,26 @@ def _batches(records: list[Record], pack_size: int) -> Iterator[list[Record]]:
     yield batch
 
 
-def _gather(
-    blobs: BlobFiles, records: list[Record], files: contextlib.ExitStack
-) -> tuple[list[bytes | BinaryIO], dict[bytes, int]]:
-    """The sound blobs, small ones read and large ones open, and where each will lie in the pack."""
-    parts: list[bytes | BinaryIO] = []
-    offsets, position = {b"": 0}, 0
+def _gather(store: LocalStore, records: list[Record], files: contextlib.ExitStack) -> _Gathered:
+    gathered, position = _Gathered([], {b"": 0}, {}), 0
     for digest, size in {record.content.digest: record.content.blob_size for record in records}.items():
         if not digest:
             continue
+        part: bytes | BinaryIO
         try:
-            part: bytes | BinaryIO
             if size <= SMALL_ENTRY_SIZE:
-                found = hashlib.sha256(part := blobs.read(digest, size))
+                with store.open_blob(digest) as file:
+                    found = hashlib.sha256(part := file.read(size))
             else:
-                file = files.enter_context(Path(blobs.path(digest)).open("rb"))  # noqa: SIM115
-                part, found = file, hashlib.file_digest(file, "sha256")
+                part = file = files.enter_context(store.open_blob(digest))
+                found = hashlib.file_digest(file, "sha256")
         except FileNotFoundError:
             continue
+        except OSError as error:
+            gathered.unreadable[digest] = error
+            continue
         if found.digest() == digest:
-            parts.append(part)
-            offsets[digest] = position
+            gathered.parts.append(part)
+            gathered.offsets[digest] = position
             position += size
-    return parts, offsets
+    return gathered

@@ -10,7 +10,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import starmap
 
-from cacheserver.local.ghosts import Ghosts
 from cacheserver.model.deferred import Deferred
 from cacheserver.model.limits import MAX_COMPILE_MS
 from cacheserver.model.records import Kind, Record
@@ -49,11 +48,15 @@ def _use(now: float, chain: Chain, form: Form, record: Record, position: int = 0
 
 class Accounting:
     def __init__(
-        self, observers: Sequence[Observer], metrics: Metrics, ghosts: Ghosts, clock: Callable[[], float]
+        self,
+        observers: Sequence[Observer],
+        metrics: Metrics,
+        was_evicted: Callable[[bytes, str], bool],
+        clock: Callable[[], float],
     ) -> None:
         self._observers = observers
         self._metrics = metrics
-        self._ghosts = ghosts
+        self._was_evicted = was_evicted
         self._clock = clock
         self._not_found = {tool: metrics.not_found.labels(tool) for tool in TOOLS.values()}
         self._saved = {by: metrics.bytes_saved.labels(by) for by in ("sharing", "compression")}
@@ -132,7 +135,7 @@ class Accounting:
         if (
             missed
             and use.kind == Kind.RESULT
-            and any(self._ghosts.take(each, use.key) for each in chain.scope_ids)
+            and any(self._was_evicted(each, use.key) for each in chain.scope_ids)
         ):
             metrics.eviction_misses.inc()
             metrics.seconds_lost.inc(record.compile_ms / 1000)

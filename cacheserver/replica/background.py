@@ -5,7 +5,7 @@ import logging
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
-from cacheserver.local.database import is_damage
+from cacheserver.local.directory import is_index_damage
 from cacheserver.model.errors import RequestError
 from cacheserver.telemetry.metrics import Metrics
 
@@ -19,7 +19,7 @@ class Background:
         self.index_damage: asyncio.Future[BaseException] = asyncio.get_running_loop().create_future()
 
     def once(self, work: Callable[[], Awaitable[object]]) -> None:
-        self._own(self._attempt(work))
+        self._own(self.attempt(work))
 
     def every(
         self, seconds: float, work: Callable[[], Awaitable[object]], *, first: float | None = None
@@ -30,7 +30,7 @@ class Background:
         async def repeat() -> None:
             await asyncio.sleep(seconds if first is None else first)
             while True:
-                await asyncio.sleep(0 if await self._attempt(work) is True else seconds)
+                await asyncio.sleep(0 if await self.attempt(work) is True else seconds)
 
         self._own(repeat())
 
@@ -41,7 +41,7 @@ class Background:
 
     def report(self, error: Exception) -> None:
         """Takes an error that nobody else can handle."""
-        if is_damage(error):
+        if is_index_damage(error):
             self._metrics.error("corrupt_index")
             if not self.index_damage.done():
                 self.index_damage.set_result(error)
@@ -52,7 +52,8 @@ class Background:
             self._metrics.error("internal")
             log.error("unexpected error", exc_info=error, extra={"cause": type(error)})
 
-    async def _attempt(self, work: Callable[[], Awaitable[object]]) -> object:
+    async def attempt(self, work: Callable[[], Awaitable[object]]) -> object:
+        """Runs work whose failure must stop nothing else."""
         try:
             return await work()
         except Exception as error:

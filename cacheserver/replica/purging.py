@@ -1,12 +1,12 @@
 """An admin's purge: publish the rule, then remove what it hides."""
 
+import contextlib
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from cacheserver.local import sweep
 from cacheserver.local.store import LocalStore
-from cacheserver.model.errors import UnavailableError
+from cacheserver.model.errors import DiskFullError, UnavailableError
 from cacheserver.model.records import Purge
 from cacheserver.remote import names
 from cacheserver.remote.objects import StoreError
@@ -29,12 +29,12 @@ async def purge(
 ) -> Purged:
     try:
         if remote:
-            await remote.follower.catch_up_briefly()
+            await remote.prepare_purge()
         purged = await _survey(store, rule)
         if dry_run:
             return purged
         now = remote.bucket.now() if remote else clock()
-        rule = rule._replace(horizon=store.purges.next_horizon(now))
+        rule = rule._replace(horizon=store.purges.next_horizon(rule.project, now))
         name = names.purge_name(now, rule.project)
         if remote:
             await remote.publish_purge(name, rule)
@@ -42,17 +42,23 @@ async def purge(
         raise UnavailableError(
             f"the purge needs the bucket, and is not confirmed: {error}", "s3_unavailable"
         ) from None
-    await store.add_purge(name, rule)
+    store.purges.add(name, rule)
     log.info(
         "purged %d entries: %s", purged.records, {k: v for k, v in rule._asdict().items() if v is not None}
     )
-    await sweep.remove_where(store, rule, lambda record: record.version <= rule.horizon)
+    try:
+        await store.purges.save()
+    except DiskFullError as error:
+        if not remote:  # Else the bucket has it.
+            raise DiskFullError(f"the purge holds now, but would not outlast a restart: {error}") from None
+    with contextlib.suppress(DiskFullError):  # They are hidden, and a later sweep removes them.
+        await store.remove_matching(rule, lambda record: record.version <= rule.horizon)
     return purged
 
 
 async def _survey(store: LocalStore, rule: Purge) -> Purged:
     purged = Purged()
-    async for scope, record in sweep.matching(store, rule):
+    async for scope, record in store.matching(rule):
         purged.records += 1
         purged.bytes += record.content.size
         if len(purged.sample) < SAMPLE_SIZE:

@@ -1,67 +1,17 @@
-"""Reads all that the disk and the bucket hold, and says what is damaged. Changes nothing."""
+"""Reads all that the bucket holds, and says what is damaged. Changes nothing."""
 
 import asyncio
-import contextlib
 import hashlib
-from collections.abc import AsyncIterator, Callable, Iterator
-from typing import NamedTuple
+from collections.abc import AsyncIterator
+from functools import partial
 
-from cacheserver.local.blobs import BlobFiles
-from cacheserver.local.database import open_read_only
-from cacheserver.local.directory import DataDirectory
-from cacheserver.local.index import Index, from_row
-from cacheserver.model.records import UNPUBLISHED, Record
+from cacheserver.local.inspection import Problem, Progress
+from cacheserver.model.records import from_row
 from cacheserver.remote import codec, names
 from cacheserver.remote.bucket import read_table
-from cacheserver.remote.objects import ObjectInfo, ObjectStore, get_twice, pages
-
-Progress = Callable[[int], object]
+from cacheserver.remote.objects import ObjectInfo, ObjectStore, pages, persist
 
 _RANGE_SIZE = 16 << 20
-
-
-class Problem(NamedTuple):
-    where: str
-    what: str
-
-
-def count_records(directory: DataDirectory) -> int:
-    with contextlib.closing(open_read_only(directory.index)) as connection:
-        return int(connection.execute("SELECT count(*) FROM records").fetchone()[0])
-
-
-def check_disk(directory: DataDirectory, progress: Progress) -> Iterator[Problem]:
-    """Safe beside a running server: what it removes meanwhile is not taken for damage."""
-    files = BlobFiles(directory)
-    with contextlib.closing(open_read_only(directory.index)) as connection:
-        index = Index(connection)
-        after_scope = b""
-        while scopes := index.scopes_after(after_scope, 100):
-            after_scope = scopes[-1][0]
-            for scope_id, scope in scopes:
-                for page in index.pages(scope_id, 100):
-                    for record, slot, _ in page:
-                        expected = slot is not None or record.pack == UNPUBLISHED
-                        what = record.content.digest and expected and _check_blob(files, record)
-                        if what and _is_still_expected(index, record):
-                            yield Problem(f"{'/'.join(scope)}/{record.key}", what)
-                    progress(len(page))
-
-
-def _is_still_expected(index: Index, record: Record) -> bool:
-    is_indexed = record in index.records_of(record.scope_id, record.key)
-    return is_indexed and (record.pack == UNPUBLISHED or index.slot_of(record.content.digest) is not None)
-
-
-def _check_blob(files: BlobFiles, record: Record) -> str | None:
-    blob = f"blob {record.content.digest.hex()}"
-    try:
-        blob_is_sound, record_fits = files.examine(record)
-    except OSError as error:
-        return f"{blob} cannot be read: {error.strerror}"
-    if blob_is_sound:
-        return None if record_fits else "the record is damaged"
-    return f"{blob} is {'damaged' if files.stamp(record.content.digest) else 'missing'}"
 
 
 async def list_ours(objects: ObjectStore) -> list[ObjectInfo]:
@@ -105,7 +55,7 @@ async def _check_pack(objects: ObjectStore, info: ObjectInfo) -> None:
         digest, end = hashlib.sha256(), offset + size
         while offset < end:
             if not window_at <= offset < window_at + len(window):
-                fetched = await get_twice(objects, info.name, offset, _RANGE_SIZE)
+                fetched = await persist(partial(objects.get, info.name, offset, _RANGE_SIZE), attempts=3)
                 if fetched is None:
                     return
                 if not fetched:

@@ -66,6 +66,9 @@ class Settings:
         values.duration(1), "30d", "DURATION", "How long the bucket keeps an entry that is not hit."
     )
     s3_size: int = _setting(values.size(MIB), "500GiB", "SIZE", "The most that the bucket keeps.")
+    s3_allow_shrink: bool = _setting(
+        parse_switch, "false", None, "Apply an --s3-size or --s3-ttl that deletes most of the bucket."
+    )
     s3_backlog_size: int = _setting(
         values.size(1024), "4GiB", "SIZE", "The most that waits for upload; at most half the disk size."
     )

@@ -35,6 +35,11 @@ def bucket(text: str) -> BucketUrl:
     match = re.fullmatch(r"s3://([A-Za-z0-9][\w.-]*)(?:/(.*))?", text)
     if not match:
         raise ValueError(f"{text!r} is not s3://BUCKET or s3://BUCKET/PREFIX")
+    if match[1].endswith(("--x-s3", "--xa-s3")):
+        raise ValueError(
+            f"{match[1]} is a directory bucket (S3 Express One Zone), which cannot list objects in order, "
+            "and replicas find new packs that way: use a general purpose bucket"
+        )
     prefix = (match[2] or "").strip("/")
     return BucketUrl(match[1], prefix and prefix + "/")
 

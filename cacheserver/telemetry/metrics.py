@@ -34,6 +34,7 @@ _ALERTED_CAUSES = (
     "disk_full",
     "backlog_full",
     "s3_unavailable",
+    "shrink_unconfirmed",
 )
 _VERBS = ("GET", "PUT", "LIST", "DELETE")
 
@@ -83,6 +84,9 @@ class Metrics:
         self.s3_clock_skew = gauge("s3_clock_skew_seconds", "S3's clock less this replica's.")
         self.s3_copied = counter("s3_copied_forward", "Records copied to a new pack because they were hit.")
         self.s3_expired = counter("s3_expired_packs", "Packs that this replica deleted.")
+        self.s3_expired_bytes = counter(
+            "s3_expired_bytes", "Their bytes, by the limit that they broke.", "limit"
+        )
         self.build_info = gauge("build_info", "Always 1.", "version")
 
         self.quick_hits = Deferred(self._count_quick_hits)  # The seconds and bytes of each.

@@ -101,6 +101,7 @@ class Connection(asyncio.Protocol):
         self._refused = False
         self._stalled_since = 0.0
         self._stalled_size = 0
+        self._answered_size = 0  # The transport keeps all of a body until its last byte has left.
         self._active_at = owner.now
         self.awaited_since = owner.now  # When the request whose headers are awaited began; 0 if none is.
         self._head: bytes | None = b""  # What has come of that request; None once its headers have.
@@ -166,7 +167,8 @@ class Connection(asyncio.Protocol):
             self._http.eof_received()
 
     def pause_writing(self) -> None:
-        self._stalled_since, size = self._owner.now, self.transport.get_write_buffer_size()
+        self._stalled_since = self._owner.now
+        size = max(self.transport.get_write_buffer_size(), 0 if self._http else self._answered_size)
         if self._http:
             self._http.pause_writing()
         if self._owner.buffers.take(size):
@@ -209,6 +211,7 @@ class Connection(asyncio.Protocol):
             return False
         if not (reply := shortcut(line[1].decode(), plain[0], self.visit)):
             return False
+        self._answered_size = len(reply[1])
         self._owner.outbox.add(self.transport, reply)
         self.awaited_since, self._active_at = 0, self._owner.now
         return True

@@ -1,6 +1,7 @@
 """Takes every request that aiohttp has parsed to its route, and times it."""
 
 import logging
+import re
 import time
 from collections.abc import Callable
 from urllib.parse import unquote
@@ -24,7 +25,14 @@ from cacheserver.web.routing import Router
 
 log = logging.getLogger(__name__)
 
+_SCHEME_AND_HOST = re.compile(r"^https?://[^/]*", re.IGNORECASE)
 _OPERATIONS = ("hit", "not_found", "store", "delete", "probe", "batch", "api", "refused")
+
+
+def _path_of(target: str) -> str:
+    """A client that takes us for a proxy sends the whole URL, and RFC 9112 has a server accept that."""
+    path = target.partition("?")[0]
+    return path if path.startswith("/") else _SCHEME_AND_HOST.sub("", path) or "/"
 
 
 class Dispatcher:
@@ -40,7 +48,7 @@ class Dispatcher:
 
     async def __call__(self, request: web.BaseRequest) -> web.StreamResponse:
         started, connection = time.perf_counter(), Connection.of(request)
-        path = request.raw_path.partition("?")[0]
+        path = _path_of(request.raw_path)
         if connection:
             connection.begin()
         try:

@@ -18,7 +18,6 @@ from aiohttp import web
 
 from cacheserver import __version__
 from cacheserver.auth.gate import Gate
-from cacheserver.local.database import set_aside
 from cacheserver.local.directory import DataDirectory
 from cacheserver.model import limits
 from cacheserver.model.errors import SetupError
@@ -32,11 +31,12 @@ from cacheserver.web.access import Access
 from cacheserver.web.buffers import Buffers
 from cacheserver.web.connection import Connections
 from cacheserver.web.dispatch import Dispatcher
-from cacheserver.web.routes import operation, status, tokens
+from cacheserver.web.routes import batches, operation, status, tokens
 from cacheserver.web.routes.agents import AgentRoutes
 from cacheserver.web.routes.entries import EntryRoutes
 from cacheserver.web.routes.wrapper import WrapperRoutes
 from cacheserver.web.routing import Router
+from cacheserver.web.sending import Sender
 from cacheserver.web.uploads import Uploads
 
 log = logging.getLogger(__name__)
@@ -95,7 +95,7 @@ class Service:
         announce(url)
         # Connections queue on the socket while a damaged index is exchanged for an empty one.
         while damage := await self._serve(replica, listening):
-            set_aside(replica.store.directory, damage)
+            replica.store.directory.set_index_aside(damage)
             replica = self._open_replica()
         if self._objects:
             self._objects.close()
@@ -141,14 +141,14 @@ class Service:
     def _front(self, replica: Replica) -> tuple[Dispatcher, Connections]:
         settings, access, metrics = self._settings, self._access, self._metrics
         buffers = Buffers(settings.max_buffered_size)
-        entries = EntryRoutes(
-            replica.cache, access, Uploads(replica.store.disk, buffers, settings), buffers, metrics
-        )
+        sender = Sender(replica.reader, buffers)
+        entries = EntryRoutes(replica, access, Uploads(replica.writer, buffers, settings), sender, metrics)
         routes = [
             *operation.probe_routes(lambda: self._why_not_ready(replica)),
             operation.metrics_route(access, metrics, replica.measure, public=settings.public_metrics),
             operation.purge_route(access, replica.purge),
-            *AgentRoutes(replica.cache, access, buffers, settings.entry_limit, metrics).routes(),
+            *AgentRoutes(access, replica.reader, replica.accounting, settings.entry_limit).routes(),
+            *batches.routes(access, replica.reader, sender, metrics),
             *tokens.routes(self._gate, {name: project.oidc for name, project in settings.projects.items()}),
             *status.routes(access, replica),
             *WrapperRoutes().routes(),

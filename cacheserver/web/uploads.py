@@ -6,10 +6,11 @@ from collections.abc import AsyncGenerator, AsyncIterator
 
 from aiohttp import web
 
-from cacheserver.local.disk import Disk
 from cacheserver.local.spool import Spool
 from cacheserver.model import limits
 from cacheserver.model.errors import UnsupportedEncodingError
+from cacheserver.model.uses import Chain
+from cacheserver.replica.writing import Writer
 from cacheserver.settings.server import Settings
 from cacheserver.web.bodies import ZstdDecoder, read_chunks
 from cacheserver.web.buffers import Buffers
@@ -18,23 +19,22 @@ _DECODER_MEMORY = 2 * limits.MAX_ZSTD_WINDOW  # The window, and one step's outpu
 
 
 class Uploads:
-    def __init__(self, disk: Disk, buffers: Buffers, settings: Settings) -> None:
-        self._disk = disk
+    def __init__(self, writer: Writer, buffers: Buffers, settings: Settings) -> None:
+        self._writer = writer
         self._buffers = buffers
         self.limit = settings.entry_limit
         self._decompressed_limit = min(self.limit, settings.max_decompressed_size)
 
     @contextlib.asynccontextmanager
-    async def receive(self, request: web.BaseRequest, long_lived: bool) -> AsyncIterator[bytes | Spool]:
+    async def receive(self, request: web.BaseRequest, chain: Chain) -> AsyncIterator[bytes | Spool]:
         """When memory is short, even a small entry goes to disk: slow uploads cannot shut others out."""
         chunks = self._chunks(request)
         parts: list[bytes] = []
         held = 0
         try:
             async for chunk in chunks:
-                if held + len(chunk) > limits.SMALL_ENTRY_SIZE or not self._buffers.take(
-                    len(chunk), share=0.5
-                ):
+                is_small = held + len(chunk) <= limits.SMALL_ENTRY_SIZE
+                if not is_small or not self._buffers.take(len(chunk), share=0.5):
                     break
                 parts.append(chunk)
                 held += len(chunk)
@@ -42,7 +42,7 @@ class Uploads:
                 parts = [b"".join(parts)]
                 yield parts[0]
                 return
-            async with Spool(self._disk, long_lived) as spool:
+            async with self._writer.spool(chain) as spool:
                 await spool.write(b"".join((*parts, chunk)))
                 self._buffers.give_back(held)
                 parts, held = [], 0

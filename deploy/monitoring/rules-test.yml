@@ -67,12 +67,14 @@ tests:
     input_series:
       - {series: 'cacheserver_errors_total{instance="bad",cause="corrupt_blob"}', values: 0x10 1x10}
       - {series: 'cacheserver_errors_total{instance="bad",cause="disk_full"}', values: 0x10 1x10}
+      - {series: 'cacheserver_errors_total{instance="bad",cause="shrink_unconfirmed"}', values: 0x10 1x10}
       - {series: 'cacheserver_errors_total{instance="good",cause="damaged_upload"}', values: 0+5x20}
     promql_expr_test:
       - <<: *firing
         eval_time: 2h
         exp_samples:
           - {labels: '{alertname="CacheserverCorruption",instance="bad"}', value: 1}
+          - {labels: '{alertname="CacheserverLimitNotApplied",instance="bad"}', value: 1}
           - {labels: '{alertname="CacheserverStoresRefused",instance="bad"}', value: 1}
 
   - name: two kinds of thrashing, and a full disk that evicts what nobody wants

@@ -97,6 +97,13 @@ groups:
             For disk_full, make the volume larger than --disk-size, or lower that.
             For backlog_full, mend S3, or raise --s3-backlog-size.
 
+      - alert: CacheserverLimitNotApplied
+        expr: increase(cacheserver_errors_total{cause=~"shrink_unconfirmed"}[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The --s3-size or --s3-ttl of {{ $labels.instance }} would delete most of the bucket."
+          description: The replica does not apply it, so the bucket may grow. Correct it, or start once with --s3-allow-shrink.
+
       - alert: CacheserverDiskThrashing
         # Half the disk turns over in an hour, or what was evicted is soon compiled again.
         expr: |

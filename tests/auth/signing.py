@@ -9,6 +9,8 @@ import time
 from cacheserver.auth import tokens
 from cacheserver.auth.grants import normalise_glob
 from cacheserver.auth.keyring import parse_keyring
+from testbed.builds import run
+from testbed.tools import tool
 
 SECRET = hashlib.sha256(b"a key for tests").hexdigest().encode()
 KEY = parse_keyring(SECRET).keys[0]
@@ -70,3 +72,14 @@ def invalid_tokens():
 
 HEADER = {"alg": "HS256", "typ": "JWT", "kid": KEY.id}
 ADMIN = {"v": 1, "jti": "0123456789ab", "exp": 2**33, "role": "admin"}
+
+
+def plain_authority(folder):
+    """A CA with no key usage, which Python 3.13 refuses by default, and its certificate for loopback."""
+    authority, certificate = folder / "ca.pem", folder / "server.pem"
+    new = [tool("openssl"), "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
+    run([*new, "-subj", "/CN=authority", "-keyout", folder / "ca.key", "-out", authority])
+    signed = ["-CA", authority, "-CAkey", folder / "ca.key", "-addext", "subjectAltName=IP:127.0.0.1"]
+    run([*new, "-subj", "/CN=server", *signed, "-keyout", folder / "server.key", "-out", certificate])
+    certificate.write_text(certificate.read_text() + (folder / "server.key").read_text())
+    return authority, certificate

@@ -7,6 +7,7 @@ import select
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 import xxhash
 import zstandard
@@ -156,6 +157,22 @@ def test_bytes_in_flight(server):
         for _ in range(64):
             clients.enter_context(wire.connect(server.port, wire.head("GET", f"{PULL}/{key(1)}", {}))).recv(1)
         assert_serves_others(server)
+
+
+@pytest.mark.parametrize("key_count", [12, 1000])
+def test_batch_replies_that_nobody_reads(server, key_count):
+    assert server.put(f"{MAIN}/{key(90)}", LARGE[: limits.SMALL_ENTRY_SIZE]).status == 201
+    keys = batch.encode_keys([key(90)] * key_count)
+    head = wire.head("POST", "/api/v1/batch/torch/cpu/refs/pull/7", {"Content-Length": len(keys)})
+    process = psutil.Process(server.process.pid)
+    before = process.memory_info().rss
+    with contextlib.ExitStack() as clients:
+        for _ in range(100):
+            with contextlib.suppress(ConnectionError):
+                clients.enter_context(wire.connect(server.port, head + keys)).recv(1)
+        assert_serves_others(server)
+        assert process.memory_info().rss - before < 64 * MIB
+    assert_nothing_is_left(server)
 
 
 def test_unfinished_headers(server):

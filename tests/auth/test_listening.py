@@ -7,14 +7,16 @@ import ssl
 
 import pytest
 import trustme
+from click.testing import CliRunner
 
+from cacheserver.cli import main
 from cacheserver.model.errors import SetupError
 from cacheserver.settings import values
 from cacheserver.settings.server import Settings
 from cacheserver.web import listener
 from testbed.processes import wait_for
 from tests.auth import wire
-from tests.auth.signing import bearer, make_token
+from tests.auth.signing import bearer, make_token, plain_authority
 
 PATH = "/cache/torch/cpu/main/" + "a" * 40
 
@@ -49,6 +51,18 @@ def test_tls_with_a_renewal(start_server, key_file, tmp_path):
     assert over_tls(server, first) == (200, b"small")
     second.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem)
     assert wait_for(lambda: over_tls(server, second)) == (200, b"small")
+
+
+def test_the_commands_take_a_private_ca(start_server, tmp_path):
+    authority, certificate = plain_authority(tmp_path)
+    server = start_server("--tls-cert-file", certificate, ready=False)
+
+    def status(*options):
+        return CliRunner().invoke(main, ["status", "--server", f"https://127.0.0.1:{server.port}", *options])
+
+    assert status("--ca-file", str(authority)).exit_code == 0
+    assert "give its CA with --ca-file" in status().output
+    assert "holds no PEM certificate" in status("--ca-file", str(server.log_path)).output
 
 
 def test_a_key_that_is_not_the_certificates_is_refused(tmp_path):

@@ -15,7 +15,7 @@ from cacheserver.auth.rules import parse_rules
 from cacheserver.auth.tokens import read_unverified
 from cacheserver.model.errors import ForbiddenError, UnauthorisedError, UnavailableError
 from tests.auth.issuer import REPOSITORY_ID, LocalIssuer, github, gitlab, private_key
-from tests.auth.signing import KEY, SECRET, bearer, hand_signed, segment
+from tests.auth.signing import KEY, SECRET, bearer, hand_signed, plain_authority, segment
 
 MAIN = "refs/heads/main"
 PUSH = github("push", MAIN)
@@ -241,6 +241,21 @@ async def test_an_issuers_certificate_is_checked(key_file, clock):
     trustme.CA().issue_cert("127.0.0.1").configure_cert(context)
     with LocalIssuer(context) as issuer, pytest.raises(UnavailableError, match="CERTIFICATE_VERIFY_FAILED"):
         await Exchange(key_file, clock, issuer).writes(PUSH)
+
+
+async def test_an_issuer_s_private_ca_may_be_as_plain_as_openssl_makes_it(
+    key_file, clock, tmp_path, monkeypatch
+):
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    authority, certificate = plain_authority(tmp_path)
+    context.load_cert_chain(certificate)
+    (tmp_path / "ca.der").write_bytes(ssl.PEM_cert_to_DER_cert(authority.read_text()))
+    with LocalIssuer(context) as issuer:
+        monkeypatch.setenv("SSL_CERT_FILE", str(authority))
+        assert await Exchange(key_file, clock, issuer).writes(PUSH)
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.der"))
+        with pytest.raises(UnavailableError, match=r"SSL_CERT_FILE: .*ca.der holds no PEM certificate"):
+            await Exchange(key_file, clock, issuer).writes(PUSH)
 
 
 @pytest.mark.parametrize(

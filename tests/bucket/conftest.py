@@ -1,5 +1,6 @@
 import pytest
 
+from cacheserver.remote import objects
 from tests.bucket.fakes import Clock, FakeBucket, FakeStore
 from tests.bucket.replicas import Stepped
 
@@ -10,7 +11,8 @@ def clock():
 
 
 @pytest.fixture
-def bucket(clock):
+def bucket(clock, monkeypatch):
+    monkeypatch.setattr(objects, "FIRST_PAUSE", 0)
     return FakeBucket(clock)
 
 
@@ -18,8 +20,8 @@ def bucket(clock):
 async def new_replica(tmp_path, bucket):
     replicas = []
 
-    async def make(objects=None, *, follow=True, **settings):
-        replicas.append(Stepped(tmp_path / str(len(replicas)), objects or FakeStore(bucket), **settings))
+    async def make(store=None, *, follow=True, **settings):
+        replicas.append(Stepped(tmp_path / str(len(replicas)), store or FakeStore(bucket), **settings))
         replica = await replicas[-1].start()
         if follow:
             await replica.follow()
@@ -28,3 +30,18 @@ async def new_replica(tmp_path, bucket):
     yield make
     for replica in replicas:
         await replica.kill()
+
+
+@pytest.fixture
+def bucket_name(minio):
+    return minio.new_bucket()
+
+
+@pytest.fixture
+def start_replica(start_server, minio, bucket_name):
+    def start(*arguments, endpoint=minio.url, bucket=bucket_name, **options):
+        return start_server(
+            "--s3-url", f"s3://{bucket}/pre/fix", "--s3-endpoint", endpoint, *arguments, **options
+        )
+
+    return start

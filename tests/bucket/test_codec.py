@@ -2,8 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cacheserver.local.index import to_row
-from cacheserver.model.records import Content, Purge, Record, scope_id
+from cacheserver.model.records import Content, Purge, Record, Table, scope_id, to_row
 from cacheserver.protocol.scopes import Scope
 from cacheserver.remote import codec
 
@@ -41,7 +40,7 @@ values = st.recursive(
 @given(st.lists(records), st.binary())
 def test_a_table_reads_back_from_the_end_of_a_pack(found, blobs):
     rows = [to_row(record._replace(own=False)) for record in found]
-    assert codec.decode_table(blobs + codec.encode_table(codec.Table(SCOPES, rows)), 7) == (SCOPES, rows)
+    assert codec.decode_table(blobs + codec.encode_table(Table(SCOPES, rows)), 7) == (SCOPES, rows)
 
 
 @given(st.integers(0), st.integers(0, 7))

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from cacheserver.remote.objects import pages
+from cacheserver.remote.objects import GoneError, pages
 from cacheserver.remote.s3 import S3Store
 from cacheserver.settings.values import BucketUrl
 from cacheserver.telemetry.metrics import Metrics
@@ -40,6 +40,11 @@ async def test_objects_and_ranges(store):
     assert await store.get("v1/a", len(large) + 4, 100) == b"nd"
     assert await store.get("v1/a", len(large) + 100, 100) == b""
     assert await store.get("v1/b") is await store.get("v1/b", 1, 1) is None
+    for offset, size in ((0, 3), (2, len(large)), (1, 0), (len(large) + 4, 100), (len(large) + 100, 100)):
+        pieces = [piece async for piece in store.stream("v1/a", offset, size)]
+        assert b"".join(pieces) == await store.get("v1/a", offset, size)
+    with pytest.raises(GoneError):
+        await anext(store.stream("v1/b", 0, 1))
     assert abs(store.skew) < 60
     for _ in range(2):
         await store.delete("v1/a")
@@ -59,4 +64,4 @@ async def test_a_listing_is_in_order_and_starts_anywhere(store):
         listed = [each async for page in pages(store, "v1/p", after) for each in page]
         assert [(each.name, each.size) for each in listed] == [(name, len(name)) for name in expected]
         assert all(abs(each.modified - time.time()) < 300 for each in listed)
-    assert await store.page("v3/", "") == ([], False)
+    assert await store.page("v3/", "", None) == ([], None)

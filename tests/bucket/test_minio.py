@@ -18,21 +18,6 @@ from testbed.tools import SCRIPTS
 MIB = 1 << 20
 
 
-@pytest.fixture
-def bucket_name(minio):
-    return minio.new_bucket()
-
-
-@pytest.fixture
-def start_replica(start_server, minio, bucket_name):
-    def start(*arguments, endpoint=minio.url, bucket=bucket_name, **options):
-        return start_server(
-            "--s3-url", f"s3://{bucket}/pre/fix", "--s3-endpoint", endpoint, *arguments, **options
-        )
-
-    return start
-
-
 def cacheserver(*arguments):
     return subprocess.run([SCRIPTS / "cacheserver", *map(str, arguments)], capture_output=True, text=True)
 

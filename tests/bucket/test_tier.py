@@ -63,7 +63,7 @@ async def test_healing_spares_a_blob_that_a_store_has_just_mended(new_replica):
 
 async def test_a_disk_size_far_above_the_file_system_s_gives_way_to_it(new_replica, monkeypatch):
     replica, total = await new_replica(), 4 * MIB
-    files, write = replica.store.disk.files, replica.store.disk.files.write
+    files, write = replica.store._files, replica.store._files.write
 
     def usage(_):
         used = sum(path.stat().st_size for path in replica.store.directory.blobs.glob("*/*"))
@@ -102,7 +102,7 @@ async def test_a_long_run_of_pinned_blobs_does_not_refuse_a_store(new_replica):
 
 
 async def test_a_blob_that_is_stored_again_while_it_is_being_removed_stays(new_replica):
-    files = (await new_replica()).store.disk.files
+    files = (await new_replica()).store._files
     digests = [noise(number, 32) for number in range(300)]
     for digest in digests:
         files.write(digest, b"old")

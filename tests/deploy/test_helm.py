@@ -20,7 +20,7 @@ MOST = (
     *LEAST,
     *(
         "--set",
-        "ingress.enabled=true,ingress.host=cache.example,ingress.tlsSecret=tls,ingress.className=nginx",
+        "ingress.enabled=true,ingress.host=cache.example,ingress.tlsSecret=tls,ingress.className=traefik",
     ),
     *("--set", "monitoring.enabled=true,monitoring.tokenSecret=metrics,monitoring.labels.release=prometheus"),
     *(
@@ -128,3 +128,9 @@ def test_values_that_cannot_work_are_refused(change, named):
     )
     assert done.returncode != 0
     assert named in done.stderr
+
+
+@pytest.mark.parametrize(("name", "limits"), [("traefik", []), ("nginx", ["2g"])])
+def test_only_an_nginx_ingress_gets_its_body_limit_raised(name, limits):
+    ingress = render(*MOST, "--set", f"ingress.className={name}")["Ingress", "cacheserver"]
+    assert list(ingress["metadata"]["annotations"].values()) == limits

@@ -3,8 +3,8 @@
 import asyncio
 
 from cacheserver.replica.accounting import Visit
-from cacheserver.replica.cache import Upload
 from cacheserver.replica.lifecycle import Replica
+from cacheserver.replica.writing import Upload
 from cacheserver.settings.server import Settings
 from cacheserver.telemetry import events
 from cacheserver.telemetry.metrics import Metrics
@@ -19,18 +19,18 @@ CHAIN = PROJECTS.chain_of_prefix(MAIN)
 
 async def loaded_replica(folder, **settings):
     replica = Replica(Settings(data_dir=folder, **settings), None, Metrics())
-    await replica.store.disk.residents.load()
+    await replica.store.load()
     return replica
 
 
 async def put(replica, name):
-    await replica.cache.put(CHAIN, "ac", ac_key(name), name.encode(), Upload(""), Visit())
+    await replica.writer.put(CHAIN, "ac", ac_key(name), name.encode(), Upload(""), Visit())
 
 
 def hit(replica, name):
-    position, found = replica.cache.find(CHAIN, ac_key(name))
-    replica.cache.used(CHAIN, "ac", position, found, "memory", Visit())
-    return found.slot
+    located = replica.reader.locate(CHAIN, ac_key(name))
+    replica.reader.count_hit(CHAIN, "ac", located, Visit())
+    return located.found.slot
 
 
 async def test_the_trace_has_hits_in_their_place_and_to_the_last(tmp_path):
@@ -39,7 +39,7 @@ async def test_the_trace_has_hits_in_their_place_and_to_the_last(tmp_path):
     hit(replica, "a")
     await put(replica, "b")
     hit(replica, "a")
-    await replica.cache.delete(CHAIN, ac_key("a"), "")
+    await replica.writer.delete(CHAIN, ac_key("a"), "")
     for _ in range(300):
         hit(replica, "b")
     await replica.stop(0)
@@ -53,7 +53,7 @@ async def test_eviction_knows_of_the_latest_hit(tmp_path):
     for name in "ab":
         await put(replica, name)
     second, first = hit(replica, "b"), hit(replica, "a")
-    victims = [replica.store.disk.residents.evict(0, (), 0)[0] for _ in range(2)]
+    victims = [replica.store._disk.residents.evict(0, (), 0)[0] for _ in range(2)]
     await replica.stop(0)
     assert victims == [second, first]
 

@@ -119,6 +119,7 @@ def test_zstd_content_encoding_in_both_directions(shared, size):
             "middle",
         ),
         (f"/{ac_key(1)}", b"", {"Content-Encoding": "gzip"}, 415, "use zstd"),
+        (f"/{ac_key(1)}", b"part", {"Content-Range": "bytes 0-3/9"}, 400, "Content-Range"),
         (f"/{ac_key(1)}", b"", {batch.COMPILE_MS_HEADER: "-1"}, 400, "milliseconds"),
         (f"/{ac_key(1)}", None, {"Content-Length": str(3 << 30)}, 413, "(3 GiB), and the limit is 104857600"),
     ],
@@ -143,6 +144,13 @@ def test_an_aborted_upload_leaves_the_old_entry_and_no_file(shared, sent):
     wait_for(lambda: shared.metric("errors_total", cause="aborted_upload") > before)
     assert shared.get(path).body == b"old"
     assert not list((shared.data / "incoming").iterdir())
+
+
+def test_a_request_may_name_the_whole_url(shared):
+    path = f"/cache/p/cpu/main/{ac_key('absolute')}"
+    assert shared.put(shared.url + path, b"entry").status == 201
+    assert shared.get(path).body == shared.get(f"HTTP://cache.example{path}?a=/b").body == b"entry"
+    assert [shared.get(shared.url + rest).status for rest in ("", "/healthz", "/nothing")] == [200, 200, 404]
 
 
 def test_a_chunked_upload_is_stored(shared):

@@ -63,6 +63,7 @@ def test_a_file_saved_on_windows_reads_the_same(tmp_path, encoding):
         ("", {}, {"CACHESERVER_EVICTION": "mru"}, "CACHESERVER_EVICTION: .*one of .*lru"),
         ("", {"listen": "8080:host"}, {}, "--listen: .*HOST:PORT"),
         ("", {"s3_url": "bucket"}, {}, "--s3-url: .*s3://BUCKET"),
+        ("", {"s3_url": "s3://b--usw2-az1--x-s3/p"}, {}, "--s3-url: .*directory bucket.*general purpose"),
         ("", {"s3_endpoint": "http://127.0.0.1:1"}, {}, "--s3-endpoint needs --s3-url"),
         ("s3_ttl = 'soon'", {}, {}, "s3_ttl in .*config.toml: .*30d"),
         ("disk_sise = 1", {}, {}, "did you mean disk_size"),

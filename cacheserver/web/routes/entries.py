@@ -21,14 +21,15 @@ from cacheserver.protocol import batch, webdav
 from cacheserver.protocol.keys import FORMS_HELP, Form, split_key
 from cacheserver.protocol.scopes import SpellingError, normalise_project
 from cacheserver.replica.accounting import Visit
-from cacheserver.replica.cache import Cache, Hit, Upload
+from cacheserver.replica.lifecycle import Replica
+from cacheserver.replica.reading import Hit
+from cacheserver.replica.writing import Upload
 from cacheserver.settings.projects import BARE_PROJECT
 from cacheserver.telemetry.metrics import Metrics
-from cacheserver.web import sending
 from cacheserver.web.access import Access
 from cacheserver.web.bodies import read_body
-from cacheserver.web.buffers import Buffers
 from cacheserver.web.replies import text_reply, wrong_method
+from cacheserver.web.sending import WRITE_SIZE, Sender
 from cacheserver.web.uploads import Uploads
 
 WEBDAV_METHODS = ("PROPFIND", "MKCOL")
@@ -62,12 +63,14 @@ def _date(second: int) -> bytes:
 
 class EntryRoutes:
     def __init__(
-        self, cache: Cache, access: Access, uploads: Uploads, buffers: Buffers, metrics: Metrics
+        self, replica: Replica, access: Access, uploads: Uploads, sender: Sender, metrics: Metrics
     ) -> None:
-        self._cache = cache
+        self._reader = replica.reader
+        self._writer = replica.writer
+        self._accounting = replica.accounting
         self._access = access
         self._uploads = uploads
-        self._buffers = buffers
+        self._sender = sender
         self._bytes_out = metrics.bytes_out
         self._quick_hits = metrics.quick_hits
         self._miss_latency = metrics.latency.labels("not_found")
@@ -85,36 +88,36 @@ class EntryRoutes:
         grant = self._access.reader(authorization, chain.scopes[0].project)
         if method in ("GET", "HEAD"):
             reply = await self._get(request, target, grant, visit)
-            return "probe" if method == "HEAD" else "hit" if reply.status == 200 else "not_found", reply
+            if method == "HEAD":
+                return "probe", reply
+            return "hit" if reply.status == 200 else "not_found", reply
         if method == "PUT":
             await self._put(request, target, grant, visit)
             return "store", web.Response(status=201)
         if method == "DELETE":
             _require_write(grant, chain)
-            await self._cache.delete(chain, key, grant.writer)
+            await self._writer.delete(chain, key, grant.writer)
             return "delete", web.Response(status=204)
         return "refused", wrong_method(method, _METHODS)
 
     def shortcut(self, path: str, authorization: str | None, visit: Visit) -> tuple[bytes, bytes] | None:
         """A GET, if nothing need be waited for. Whatever goes wrong here goes wrong again in `handle`."""
-        started, cache = time.perf_counter(), self._cache
+        started = time.perf_counter()
         try:
             chain, key, form = self._locate(unquote(path) if "%" in path else path)
             grant = self._access.reader(authorization, chain.scopes[0].project)
-            located = cache.find(chain, key)
+            hit = self._reader.read_now(chain, key)
         except Exception:
             return None
-        if not located:
-            cache.accounting.not_found(chain, form, key, visit, will_store=grant.writes(chain.scopes[0]))
+        if not hit:
+            self._accounting.not_found(chain, form, key, visit, will_store=grant.writes(chain.scopes[0]))
             self._miss_latency.observe(time.perf_counter() - started)
             return _MISS % _date(int(time.time())), _MISS_BODY
-        position, found = located
-        body, tier = cache.read_now(found)
-        if body is None:
+        if not isinstance(body := hit.body, bytes):
             return None
-        cache.used(chain, form, position, found, tier, visit)
+        self._reader.count_hit(chain, form, hit, visit)
         self._quick_hits.add((time.perf_counter() - started, len(body)))
-        return _HIT % (_date(int(time.time())), found.record.compile_ms, len(body)), body
+        return _HIT % (_date(int(time.time())), hit.found.record.compile_ms, len(body)), body
 
     def _locate(self, path: str) -> Target:
         """sccache doubles the slash before the key when its endpoint ends in one."""
@@ -136,22 +139,20 @@ class EntryRoutes:
         self, request: web.BaseRequest, target: Target, grant: Grant, visit: Visit
     ) -> web.StreamResponse:
         chain, key, form = target
-        hit = await self._cache.open(chain, key, zstd=_takes_zstd(request.headers.get("Accept-Encoding")))
+        hit = await self._reader.read(chain, key, zstd=_takes_zstd(request.headers.get("Accept-Encoding")))
         if not hit:
             if request.method == "HEAD":
-                self._cache.accounting.probed(chain, key)
+                self._accounting.probed(chain, key)
             else:
-                self._cache.accounting.not_found(
-                    chain, form, key, visit, will_store=grant.writes(chain.scopes[0])
-                )
+                self._accounting.not_found(chain, form, key, visit, will_store=grant.writes(chain.scopes[0]))
             return text_reply(404, _MISS_TEXT)
         try:
             reply, is_sent = await self._send(request, chain, grant, hit)
         finally:
-            sending.close(hit)
+            hit.close()
         if is_sent:
-            self._cache.used(chain, form, hit.position, hit.found, hit.tier, visit)
-            self._bytes_out.inc(sending.body_size(hit))
+            self._reader.count_hit(chain, form, hit, visit)
+            self._bytes_out.inc(hit.size)
         return reply
 
     async def _send(
@@ -160,21 +161,23 @@ class EntryRoutes:
         headers = {
             **_HIT_HEADERS,
             batch.COMPILE_MS_HEADER: str(hit.found.record.compile_ms),
-            "Content-Length": str(sending.body_size(hit)),
+            "Content-Length": str(hit.size),
         }
         if hit.zstd:
             headers["Content-Encoding"] = "zstd"
         if request.method == "HEAD":
             return web.Response(headers=headers), False
-        if isinstance(hit.body, bytes):
+        if isinstance(hit.body, bytes) and len(hit.body) <= WRITE_SIZE:
             return web.Response(body=hit.body, headers=headers), True
-        with sending.holding_stream(self._buffers, chain, grant):
+        with self._sender.holding(chain, grant, self._sender.memory_for(hit)):
             reply = web.StreamResponse(headers=headers)
             await reply.prepare(request)
-            return reply, await sending.send_body(self._cache, hit, request, reply)
+            return reply, await self._sender.send_body(hit, request, reply)
 
     async def _put(self, request: web.BaseRequest, target: Target, grant: Grant, visit: Visit) -> None:
         chain, key, form = target
+        if "Content-Range" in request.headers:
+            raise BadRequestError("an entry is stored whole: send it in one PUT, without Content-Range")
         claim = request.headers.get(batch.COMPILE_MS_HEADER)
         if claim is not None and not (claim.isascii() and claim.isdigit() and len(claim) < 19):
             raise BadRequestError(f"{batch.COMPILE_MS_HEADER} must be a whole number of milliseconds")
@@ -183,11 +186,11 @@ class EntryRoutes:
         )
         try:
             _require_write(grant, chain)
-            self._cache.store.check_room(0, chain.long_lived[0])
-            async with self._uploads.receive(request, chain.long_lived[0]) as body:
+            self._writer.check_room(chain)
+            async with self._uploads.receive(request, chain) as body:
                 # A body may take long, and its token may have been revoked meanwhile.
                 self._access.grant(request, chain.scopes[0].project)
-                await self._cache.put(chain, form, key, body, upload, visit)
+                await self._writer.put(chain, form, key, body, upload, visit)
         except (BadRequestError, TooSlowError):
             raise
         except RequestError:
@@ -195,7 +198,7 @@ class EntryRoutes:
             # not write has been counted at its 404.
             counted = claim is not None or (form == "sccache" and not grant.writes(chain.scopes[0]))
             if form in ("ccache", "sccache") and not counted:
-                self._cache.accounting.unstored(chain, form, visit)
+                self._accounting.unstored(chain, form, visit)
             raise
 
     async def _webdav(self, request: web.BaseRequest, path: str) -> web.Response:

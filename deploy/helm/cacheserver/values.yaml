@@ -51,8 +51,7 @@ ingress:
   className: ""
   host: ""
   tlsSecret: ""
-  annotations:
-    nginx.ingress.kubernetes.io/proxy-body-size: 2g  # Its default, 1 MB, refuses large objects.
+  annotations: {}  # The controller must let bodies as large as your largest entry through.
 
 # These need the Prometheus operator.
 monitoring:

@@ -1,10 +1,15 @@
 {{- if .Values.ingress.enabled }}
 {{- $host := required "set ingress.host" .Values.ingress.host }}
+{{- $annotations := deepCopy (.Values.ingress.annotations | default dict) }}
+{{- if or (not .Values.ingress.className) (contains "nginx" .Values.ingress.className) }}
+{{- /* Clusters that still run the retired ingress-nginx refuse bodies over 1 MB without this. */}}
+{{- $annotations = merge $annotations (dict "nginx.ingress.kubernetes.io/proxy-body-size" "2g") }}
+{{- end }}
 apiVersion: networking.k8s.io/v1
 kind: Ingress
 metadata:
   {{- include "cacheserver.metadata" . | nindent 2 }}
-  annotations: {{ toJson .Values.ingress.annotations }}
+  annotations: {{ toJson $annotations }}
 spec:
   {{- with .Values.ingress.className }}
   ingressClassName: {{ quote . }}

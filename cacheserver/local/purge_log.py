@@ -1,0 +1,58 @@
+"""The purges that this replica knows."""
+
+import contextlib
+from collections.abc import Mapping
+from functools import partial
+
+from cacheserver.local.disk import Disk
+from cacheserver.local.index import Index
+from cacheserver.model.errors import DiskFullError, UnavailableError
+from cacheserver.model.records import Purge, Purges
+
+
+class PurgeLog:
+    """A purge holds from the moment it is added, even when the disk has no room to save it."""
+
+    def __init__(self, index: Index, disk: Disk, *, is_complete: bool) -> None:
+        self._index = index
+        self._disk = disk
+        saved = index.purges()
+        self._names = set(saved)
+        self._unsaved: dict[str, Purge] = {}
+        self.rules = Purges(saved.values())
+        # Until the bucket's purges have been listed, a record from elsewhere may be one that they hide.
+        self.is_complete = is_complete
+        # By project, the highest version that a purge may hide which is listed but cannot be read.
+        self.doubts: Mapping[str, int] = {}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._names
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def next_horizon(self, project: str, now: float) -> int:
+        return max(self.rules.next_horizon(now), self.doubts.get(project, 0) + 1)
+
+    def add(self, name: str, purge: Purge) -> None:
+        if name not in self._names:
+            self._names.add(name)
+            self._unsaved[name] = purge
+            self.rules.add(purge)
+            self._index.recent.clear()
+
+    def set_doubts(self, doubts: Mapping[str, int]) -> None:
+        if doubts != self.doubts:
+            self.doubts = doubts
+            self._index.recent.clear()
+
+    async def save(self) -> None:
+        for name, purge in list(self._unsaved.items()):
+            write = partial(self._index.add_purge, name, purge)
+            try:
+                await self._disk.change(write)
+            except DiskFullError:
+                with contextlib.suppress(UnavailableError):
+                    await self._disk.claim(0, long_lived=True)  # Evicts, if that can help.
+                await self._disk.change(write)
+            self._unsaved.pop(name, None)

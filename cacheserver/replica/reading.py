@@ -1,0 +1,259 @@
+"""The one read path: along the chain, and for each record through memory, disk and S3.
+
+`read_now` does all that needs no waiting, and is all that the fast path calls. `read` goes on from where
+that stops. `read_many` is `read` for each key of a batch.
+"""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+from cacheserver.entries.join import CorruptError, join
+from cacheserver.entries.split import file_reader
+from cacheserver.entries.streams import Stream
+from cacheserver.eviction.traits import traits
+from cacheserver.local.store import LocalStore
+from cacheserver.model.errors import RequestError
+from cacheserver.model.limits import MAX_PREFETCH_ENTRY_SIZE, SMALL_ENTRY_SIZE
+from cacheserver.model.records import UNPUBLISHED, Encoding, Found, Kind, Record
+from cacheserver.model.uses import Chain, Tier
+from cacheserver.protocol.keys import Form
+from cacheserver.remote.fetcher import OnWait
+from cacheserver.remote.objects import StoreError
+from cacheserver.remote.tier import RemoteTier
+from cacheserver.replica.accounting import Accounting, Visit
+from cacheserver.replica.memory import MemoryTier
+from cacheserver.telemetry.metrics import Metrics
+
+log = logging.getLogger(__name__)
+
+KEYS_PER_TURN = 64  # Then other requests get the event loop.
+
+_CHECKED_FIRST = 64 << 20  # Up to here, damage is found before the reply starts, and is a plain miss.
+_READ_AHEAD_KEYS = 200
+_READ_AHEAD_SIZE = 16 << 20
+
+
+@dataclass(slots=True)
+class Hit:
+    position: int  # In the chain.
+    found: Found
+    tier: Tier = "disk"
+    body: bytes | Stream | None = None  # None until the entry has been read.
+    zstd: bool = False  # Whether the body is left compressed.
+
+    @property
+    def size(self) -> int:
+        content = self.found.record.content
+        return content.blob_size if self.zstd else content.size
+
+    def close(self) -> None:
+        if isinstance(self.body, Stream):
+            self.body.close()
+
+
+class Answer(NamedTuple):
+    """What a batch has for one of its keys."""
+
+    key_index: int
+    hit: Hit | None
+    is_skipped: bool = False  # A prefetch leaves the entry out, though it exists.
+
+
+class Reader:
+    def __init__(
+        self,
+        store: LocalStore,
+        memory: MemoryTier,
+        remote: RemoteTier | None,
+        accounting: Accounting,
+        metrics: Metrics,
+        clock: Callable[[], float],
+    ) -> None:
+        self._store = store
+        self._memory = memory
+        self._remote = remote
+        self._accounting = accounting
+        self._metrics = metrics
+        self._clock = clock
+        self.is_empty = store.is_empty
+
+    def locate(self, chain: Chain, key: str, start: int = 0) -> Hit | None:
+        """The chain's first record for the key, from position `start` on. Reads nothing."""
+        for position in range(start, len(chain.scopes)):
+            if found := self._store.find(chain.scope_ids[position], chain.scopes[position], key):
+                return Hit(position, found)
+        return None
+
+    def read_now(self, chain: Chain, key: str, start: int = 0, *, zstd: bool = False) -> Hit | None:
+        """The hit has no body if reading it would have to wait, or if something is wrong with it."""
+        if not (hit := self.locate(chain, key, start)):
+            return None
+        record = hit.found.record
+        content = record.content
+        if zstd and content.encoding == Encoding.ZSTD and not content.envelope:
+            hit.zstd = True
+        elif (entry := self._memory.get(content)) is not None:
+            hit.body, hit.tier = entry, "memory"
+        elif hit.found.slot is not None and content.size <= SMALL_ENTRY_SIZE:
+            with contextlib.suppress(OSError, CorruptError):
+                if (blob := self._store.read_blob_now(content)) is not None:
+                    hit.body = self._join(record, blob, zstd=False)
+        return hit
+
+    async def read(self, chain: Chain, key: str, *, zstd: bool = False) -> Hit | None:
+        """The first entry of the chain that can be read. `zstd`: the client takes it compressed."""
+        return await self._finish(chain, self.read_now(chain, key, zstd=zstd), zstd=zstd)
+
+    async def read_many(
+        self,
+        chain: Chain,
+        keys: Sequence[tuple[str, Form]],
+        *,
+        prefetch: bool,
+        on_wait: Callable[[int, Record], Awaitable[None]],
+    ) -> AsyncGenerator[Answer]:
+        """Each key gets an answer, and a manifest one for each scope. A prefetch counts nothing.
+
+        `on_wait` gets a key's index and record while that key waits for the bucket.
+        """
+        visit, read_ahead_to = Visit(), 0
+        for index, (key, form) in enumerate(keys):
+            if index % KEYS_PER_TURN == KEYS_PER_TURN - 1:
+                await asyncio.sleep(0)
+            hit = self.read_now(chain, key)
+            exists = hit is not None
+            if hit and hit.body is None:
+                if prefetch and hit.size > MAX_PREFETCH_ENTRY_SIZE:
+                    yield Answer(index, None, is_skipped=True)
+                    continue
+                if hit.found.slot is None and index >= read_ahead_to:
+                    read_ahead_to = self._read_ahead(chain, keys, index)
+                hit = await self._finish(chain, hit, bulk=prefetch, on_wait=partial(on_wait, index))
+            if not hit:
+                if not prefetch:
+                    self._accounting.not_found(chain, form, key, visit, will_store=True)
+                yield Answer(index, None, is_skipped=exists and prefetch)
+                continue
+            if not prefetch:
+                self.count_hit(chain, form, hit, visit)
+            yield Answer(index, hit)
+            while hit and hit.found.record.content.kind == Kind.MANIFEST:  # ccache merges them itself.
+                further = self.read_now(chain, key, hit.position + 1)
+                if hit := await self._finish(chain, further, bulk=prefetch):
+                    if not prefetch:
+                        self._keep_warm(chain, hit)
+                    yield Answer(index, hit)
+
+    def chunks(self, hit: Hit, stream: Stream) -> AsyncIterator[bytes]:
+        return stream.chunks(lambda: self._heal(hit.found.record, "corrupt_blob"), decompress=not hit.zstd)
+
+    def count_hit(self, chain: Chain, form: Form, hit: Hit, visit: Visit) -> None:
+        self._keep_warm(chain, hit)
+        self._accounting.hit(chain, form, hit.found.record, hit.position, hit.tier, visit)
+
+    def _keep_warm(self, chain: Chain, hit: Hit) -> None:
+        """Tells eviction and expiry of a hit."""
+        found = hit.found
+        hit_traits = traits(found.record.content.kind, chain.ref_kind, chain.long_lived[hit.position])
+        if found.slot is not None:
+            self._store.note_hit(found.slot, hit_traits, self._clock())
+        if self._remote:
+            self._remote.copier.note_hit(found, hit_traits)
+
+    async def _finish(
+        self,
+        chain: Chain,
+        hit: Hit | None,
+        *,
+        zstd: bool = False,
+        bulk: bool = False,
+        on_wait: OnWait | None = None,
+    ) -> Hit | None:
+        """Reads a body that `read_now` left out. If it cannot be had, the chain goes on past it."""
+        while hit and hit.body is None:
+            if hit.found.slot is not None:
+                hit.body = await self._from_disk(hit)
+            if hit.body is None:
+                hit.body, hit.tier = await self._from_bucket(chain, hit, bulk, on_wait), "s3"
+            if hit.body is None:
+                hit = self.read_now(chain, hit.found.record.key, hit.position + 1, zstd=zstd)
+        return hit
+
+    async def _from_disk(self, hit: Hit) -> bytes | Stream | None:
+        record = hit.found.record
+        try:
+            return await self._open_blob(record, hit.zstd)
+        except FileNotFoundError:
+            await self._heal(record, "missing_blob")
+        except CorruptError:
+            await self._heal(record, "corrupt_blob")
+        except OSError as error:
+            self._metrics.error("disk_read")
+            log.warning("cannot read a blob: %s", error)
+        return None
+
+    async def _open_blob(self, record: Record, zstd: bool) -> bytes | Stream:
+        content = record.content
+        # Opened before any wait, so that an overwrite or an eviction cannot come between.
+        file = self._store.open_blob(content.digest)
+        stream = Stream(record, file, file_reader(file))
+        try:
+            if content.size <= SMALL_ENTRY_SIZE:
+                with file:
+                    return self._join(
+                        record, await asyncio.to_thread(file.read, content.blob_size), zstd=zstd
+                    )
+            if content.blob_size <= _CHECKED_FIRST:
+                await stream.check()
+        except BaseException:
+            stream.close()
+            raise
+        return stream
+
+    async def _from_bucket(
+        self, chain: Chain, hit: Hit, bulk: bool, on_wait: OnWait | None
+    ) -> bytes | Stream | None:
+        record = hit.found.record
+        if not self._remote or record.pack == UNPUBLISHED:
+            return None
+        hit_traits = traits(record.content.kind, chain.ref_kind, chain.long_lived[hit.position])
+        try:
+            body = await self._remote.fetcher.fetch(record, hit_traits, bulk=bulk, on_wait=on_wait)
+            return self._join(record, body, zstd=hit.zstd) if isinstance(body, bytes) else body
+        except StoreError as error:
+            self._metrics.error("s3_unavailable")
+            log.warning("an entry in the bucket is answered as a miss: %s", error)
+        except CorruptError:
+            self._metrics.error("corrupt_pack")
+        return None
+
+    def _read_ahead(self, chain: Chain, keys: Sequence[tuple[str, Form]], first: int) -> int:
+        """Starts reading the next keys' ranges from S3, side by side. Gives the first key left out."""
+        records: list[Record] = []
+        size, index = 0, first
+        while index < min(len(keys), first + _READ_AHEAD_KEYS) and size < _READ_AHEAD_SIZE:
+            if (hit := self.locate(chain, keys[index][0])) and hit.found.slot is None:
+                records.append(hit.found.record)
+                size += hit.found.record.content.blob_size
+            index += 1
+        if self._remote and len(records) > 1:
+            self._remote.fetcher.read_ahead(records)
+        return index
+
+    def _join(self, record: Record, blob: bytes | bytearray, *, zstd: bool) -> bytes:
+        entry = join(record.key, record.content, blob, decompress=not zstd)
+        if not zstd:
+            self._memory.add(record.content, entry)
+        return entry
+
+    async def _heal(self, record: Record, cause: str) -> None:
+        with contextlib.suppress(RequestError):
+            if await self._store.heal(record):
+                self._metrics.error(cause)
+                what = "missing" if cause == "missing_blob" else "damaged"
+                log.warning("the blob of %s is %s, and is dropped", record.key, what, extra={"cause": cause})

@@ -50,9 +50,10 @@ benchmark: tools  ## Measure builds and requests beside nginx and S3 (installing
 	scripts/install-tools peers
 	$(BIN)/python -m benchmarks.speed
 
-benchmark-scale: tools  ## Measure a 1 GiB entry, and a million entries on disk and in a bucket
+benchmark-scale: tools  ## Measure a 1 GiB entry, a million entries on disk and in a bucket, and a slow bucket
 	scripts/install-tools peers
 	$(BIN)/python -m benchmarks.scale
+	$(BIN)/python -m benchmarks.slow_bucket
 
 benchmark-eviction: $(VENV)  ## Compare the eviction policies, and measure them with a million entries
 	$(BIN)/python -m benchmarks.eviction

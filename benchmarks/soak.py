@@ -1,4 +1,4 @@
-"""1,000 connections, a disk a tenth the size of the data, and S3 faults: `make soak`."""
+"""1,000 connections, a disk a tenth the size of the data, and a slow and failing S3: `make soak`."""
 
 import argparse
 import asyncio
@@ -19,7 +19,7 @@ import uvloop
 
 from benchmarks.figures import Figure, report
 from benchmarks.peers import MIB, memory
-from testbed.delayed_link import Link
+from testbed.delayed_link import Link, s3_error
 from testbed.entries import ac_key, noise
 from testbed.processes import Minio, Server, new_token
 
@@ -30,8 +30,32 @@ PAUSE = 4.0  # The mean time between one connection's requests.
 # So the disk must have 500 MB, and the data ten times that.
 KEYS = 80_000
 POOL = noise("pool", 8 * MIB)
-# What S3 does, in turn: seconds, the link's mode, and the share of requests that fail.
-WEATHER = [(40, "up", 0.0), (40, "up", 0.3), (8, "down", 0.0), (24, "up", 0.05), (8, "silent", 0.0)]
+
+
+class Weather(NamedTuple):
+    """What S3 does for a while. The fields after `seconds` are the link's."""
+
+    seconds: int
+    mode: str = "up"
+    failing: float = 0
+    rate: int | None = None
+    empty_pages: bool = False
+
+
+WEATHER = [
+    Weather(20),
+    Weather(30, failing=0.3, empty_pages=True),
+    Weather(8, "down"),
+    Weather(24, failing=0.05),
+    Weather(10, rate=4_000_000, empty_pages=True),
+    Weather(20),
+    Weather(8, "silent"),
+]
+# All along, one pack in 16 can be neither read nor deleted, and one in 256 is never answered.
+LASTING_FAULTS = {
+    r"(GET|DELETE) \S*/packs/\S*0\.(long|short)": s3_error(403, "AccessDenied", "Not this pack."),
+    r"GET \S*/packs/\S*ff\.(long|short)": None,
+}
 
 
 class Sample(NamedTuple):
@@ -72,7 +96,8 @@ async def connection(url: str, token: str, seed: int, until: float, outcomes: Co
 
 async def soak(server: Server, link: Link, token: str, seconds: int) -> tuple[Counter, list[Sample]]:
     async def weather() -> None:
-        for length, link.mode, link.failing in itertools.cycle(WEATHER):
+        link.broken = LASTING_FAULTS
+        for length, link.mode, link.failing, link.rate, link.empty_pages in itertools.cycle(WEATHER):
             link.cut()
             await asyncio.sleep(length)
 

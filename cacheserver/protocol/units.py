@@ -62,3 +62,10 @@ def format_duration(seconds: float) -> str:
         if seconds >= 2 * length:
             return f"{round(seconds / length, 1):g} {unit}"
     return f"{round(seconds, 1):g} s"
+
+
+def format_percent(rate: float | None) -> str:
+    """Only a perfect rate reads 100%, and only no hit at all reads 0%."""
+    if rate is None:
+        return "–"
+    return f"{rate:.0%}" if rate in (0, 1) else f"{min(max(rate, 0.01), 0.99):.0%}"

@@ -7,7 +7,7 @@ from typing import Literal
 
 from cacheserver.protocol.scopes import SpellingError
 
-Form = Literal["ccache", "sccache", "ac", "cas", "meta"]
+Form = Literal["ccache", "sccache", "ac", "cas", "meta", "vcpkg"]
 
 FORMS_HELP = (
     "a key is ccache's (xx/ + 38 or 31 characters, or 40 or 33 characters), sccache's (a/b/c/ + 64 hex "
@@ -17,6 +17,12 @@ FORMS_HELP = (
 _META_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
 _HEX = re.compile(r"[0-9a-f]+")
 _CCACHE = re.compile(r"[0-9a-f]{2}/?[0-9a-f]{2}(?:[0-9a-f]{36}|[0-9a-v]{29})")
+_PACKAGE_MARK = b"vcpkg".hex()
+
+
+def package_key(digest: str) -> str:
+    """The key of a vcpkg package. It is an `ac/` key too, so servers that do not know the mark take it."""
+    return f"ac/{(_PACKAGE_MARK + digest)[:64]}"
 
 
 def split_key(path: str) -> tuple[str, str, Form]:
@@ -30,6 +36,8 @@ def split_key(path: str) -> tuple[str, str, Form]:
     elif size == 64 and _HEX.fullmatch(name):
         if parent == "cas":
             return before, f"cas/{name}", "cas"
+        if parent == "ac" and name.startswith(_PACKAGE_MARK):
+            return before, f"ac/{name}", "vcpkg"
         if parent == "ac":
             # In its bazel layout, ccache pads its 40 digits with their first 24.
             return before, f"ac/{name}", "ccache" if name[40:] == name[:24] else "ac"

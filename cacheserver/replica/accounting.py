@@ -20,11 +20,13 @@ from cacheserver.telemetry.metrics import Metrics
 TOOLS: dict[Form, str] = {
     "ccache": "ccache",
     "sccache": "sccache",
+    "vcpkg": "vcpkg",
     "ac": "other",
     "cas": "other",
     "meta": "other",
 }
 
+_COMPILER_CACHES = ("ccache", "sccache")  # For any other client, a 404 is a miss.
 _MAX_OPEN_LOOKUPS = 50_000
 _RESHARED = -1.0
 _KINDS = tuple(Kind)
@@ -82,7 +84,7 @@ class Accounting:
             return
         self._not_found[TOOLS[form]].inc()
         self._note_lookup(chain, key, self._clock(), visit)
-        if TOOLS[form] == "other" or not will_store:
+        if form not in _COMPILER_CACHES or not will_store:
             self.unstored(chain, form, visit)
 
     def probed(self, chain: Chain, key: str) -> None:
@@ -130,7 +132,7 @@ class Accounting:
             return
         self.flush()
         use = _use(self._clock(), chain, form, record)._replace(replaced=replaced)
-        if missed and use.tool != "other":
+        if missed and form in _COMPILER_CACHES:
             self.missed(chain, use.tool, 1, use.kind)
         if (
             missed

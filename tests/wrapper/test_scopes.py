@@ -2,6 +2,9 @@
 
 import pytest
 
+from cacheclient.context.options import Options
+from cacheclient.job.scope import find_scopes
+from testbed.builds import run
 from testbed.tools import tool
 
 WITH_DEPENDENCIES = 'CCACHE_DEPEND=1 "$CMAKE_C_COMPILER_LAUNCHER" gcc -MD -c "$1"'
@@ -68,3 +71,53 @@ def test_write_only_stores_and_never_reads(runner, each_tool, gateway):
 def test_read_only_stores_nothing(runner, gateway):
     report = runner.build(runner.sources("one"), "--read-only")
     assert (report["mode"], report["warnings"], gateway.seen("PUT ")) == ("read-only", [], [])
+
+
+@pytest.fixture
+def with_nvcc(runner):
+    del runner.environment["CACHECLIENT_CUDA"]
+    return {"PATH": f"{runner.environment['PATH']}:{tool('nvcc', '12.6').parent}"}
+
+
+def test_a_project_without_cuda_is_cpu_and_takes_its_entries_along(runner, with_nvcc):
+    sources = runner.sources("one")
+    assert runner.build(sources, "--cuda", "12.6")["misses"] == 1  # Where such a job used to store.
+    found = runner.build(sources, **with_nvcc)
+    assert (found["cuda"], found["hits"]) == ("cpu", 1)
+    assert runner.build(sources, "--cuda", "cpu")["hits"] == 1
+
+
+def test_the_sources_decide_whether_nvcc_names_the_scope(tmp_path, with_nvcc):
+    def scope(*files, command=()):
+        for name in files:
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).touch()
+        return find_scopes(Options(), with_nvcc, command, tmp_path).job
+
+    assert scope() == "12.6"
+    assert scope("src/a.cpp", "build/CMakeCache.txt", "build/probe.cu", ".venv/a.cuh") == "cpu"
+    assert scope(command=["nvcc", "-c", "/elsewhere/a.cu"]) == "12.6"
+    assert scope("src/deep/kernel.cu") == "12.6"
+    run(["git", "init"], cwd=tmp_path)
+    run(["git", "add", "src/a.cpp"], cwd=tmp_path)
+    assert scope() == "cpu"
+    run(["git", "add", "src"], cwd=tmp_path)
+    assert scope() == "12.6"
+
+
+def test_a_clang_cuda_build_gets_the_version_of_clangs_toolkit(tmp_path):
+    toolkit, clang = tool("nvcc", "12.6").parents[1], tool("clang++-19")
+    environ = {"PATH": f"{tool('nvcc', '13.0').parent}:/usr/bin:/bin"}
+    (tmp_path / "a b").symlink_to(toolkit)
+    (tmp_path / "CMakeCache.txt").write_text(
+        f"CMAKE_CUDA_COMPILER:FILEPATH={clang}\nCMAKE_CUDA_FLAGS:STRING=-O2 --cuda-path={toolkit}\n"
+    )
+
+    def scope(*command, **variables):
+        return find_scopes(Options(), environ | variables, command, tmp_path).job
+
+    assert scope("make") == "13.0"
+    assert scope(str(clang), "-x", "cuda", f"--cuda-path={tmp_path}/a b", "-c", "a.cu") == "12.6"
+    assert scope("sh", "-c", f"cmake -DCMAKE_CUDA_COMPILER={clang} -DCUDAToolkit_ROOT={toolkit} .") == "12.6"
+    assert scope("cmake", "--build", str(tmp_path)) == "12.6"
+    assert scope(CUDACXX=str(clang), CUDAFLAGS=f"--cuda-path={toolkit}") == "12.6"

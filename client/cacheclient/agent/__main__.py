@@ -48,10 +48,13 @@ def _serve(folder: Path, setup: Setup, signalled: threading.Event) -> None:
     if setup.handover:
         folders.update_record(folder, pid=os.getpid())
     agent.open()
-    print(json.dumps(to_json(Ready(agent.port, os.getpid(), agent.addresses))), flush=True)
+    print(
+        json.dumps(to_json(Ready(agent.port, os.getpid(), agent.addresses, agent.packages_url))), flush=True
+    )
     spawn(_sweep)
     while not signalled.wait(_LOOK_EVERY) and not _is_abandoned(folder, setup, agent.shared.last_call):
         agent.make_room()
+        agent.mind_bypass()
     agent.finish(Finish(_ABANDONED_DRAIN, insists=True))
     heartbeat.stop()
 

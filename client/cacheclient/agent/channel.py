@@ -2,7 +2,8 @@
 
 ccache merges the manifests of several remotes itself, so it is given one remote for each rank. Rank 0 answers
 with a key's first entry in the chain and takes the writes. The round trip that found it also brought the
-other scopes' manifests, and the higher ranks serve those with no round trip of their own.
+other scopes' manifests, and the higher ranks serve those with no round trip of their own. A manifest from the
+local cache comes first, and then the server is asked only if ccache goes on to rank 1.
 """
 
 from __future__ import annotations
@@ -10,43 +11,23 @@ from __future__ import annotations
 import threading
 import time
 from contextlib import suppress
-from pathlib import Path
 from typing import TypeVar
 
 from cacheclient.agent import lists
-from cacheclient.agent.account import Account
 from cacheclient.agent.empty_chain import EmptyChain
-from cacheclient.agent.ledger import Ledger
-from cacheclient.agent.messages import Books, Setup
+from cacheclient.agent.local_cache import LocalCache
 from cacheclient.agent.prefetch import Prefetcher
-from cacheclient.agent.server_reads import ServerReads
-from cacheclient.agent.spool import Body, Read, Spool, discard, is_manifest, look_ahead
+from cacheclient.agent.shared import Shared
+from cacheclient.agent.spool import Body, NoRoomError, Read, SpoolError, discard, is_manifest, look_ahead
 from cacheclient.agent.threads import spawn
-from cacheclient.agent.uploads import Uploads
-from cacheclient.context.options import Options
 from cacheclient.errors import ServerError
-from cacheclient.server.session import Session
 from cacheserver.protocol import batch
 
 _MAX_OPEN_MISSES = 4096
 _MAX_KEPT_MANIFESTS = 512  # More than the compiles that run at once.
+_FORMER_TRIES = 32  # So many misses in a row there show that it holds nothing of use.
 
 T = TypeVar("T")
-
-
-class Shared:
-    """What the channels of one agent share."""
-
-    def __init__(
-        self, session: Session, options: Options, folder: Path, setup: Setup, earlier: Books
-    ) -> None:
-        self.session, self.options, self.tool, self.kind = session, options, setup.tool, setup.kind
-        self.ledger = Ledger(earlier)
-        self.account = Account(earlier.lost, earlier.saved)
-        self.spool = Spool(str(folder / "spool"))
-        self.reads = ServerReads(session, self.spool, self.ledger, self.account)
-        self.uploads = Uploads(session, self.spool, self.ledger, self.reads.breaker, options)
-        self.last_call = time.monotonic()
 
 
 class Caller:
@@ -58,36 +39,47 @@ class Caller:
 class Channel:
     def __init__(self, shared: Shared, cuda: str) -> None:
         self.cuda = cuda
-        self._shared = shared
-        self._prefetches = shared.options.prefetch_size > 0 and not shared.options.write_only
+        self.former: Channel | None = None  # Where this scope's entries used to be stored.
         self.prefetcher = Prefetcher(
             shared.session, shared.spool, shared.ledger, cuda, shared.kind, shared.options.prefetch_size
         )
+        self._shared = shared
+        self._prefetches = shared.options.prefetch_size > 0 and not shared.options.write_only
         self._used: dict[str, None] = {}  # In order of first use.
         self._written: set[str] = set()
         self._empty_chain = EmptyChain(shared.session, shared.spool, cuda, self._is_own)
         self._missed_at: dict[str, float] = {}
-        self._other_manifests: dict[str, list[Body]] = {}
+        self._other_manifests: dict[str, list[Body] | None] = {}  # None: the server has not been asked.
         self._uncounted_hits: list[str] = []
+        self._former_tries = _FORMER_TRIES
         self._lock = threading.Lock()
+
+    def start_prefetch(self) -> None:
         if self._prefetches:
-            spawn(self.prefetcher.run)
+            self.prefetcher.start()
 
     def get(self, caller: Caller, key: str, rank: int) -> Body | None:
+        shared = self._shared
         if rank:
-            others = self._other_manifests.get(key, [])
+            if (others := self._other_manifests.get(key, [])) is None:
+                others = self._other_manifests[key] = self._find(key)
+                caller.last_lookup = time.monotonic()
             return others[rank - 1] if rank <= len(others) else None
-        bodies = self._find(key)
-        caller.last_lookup = self._shared.last_call = time.monotonic()
+        self.start_prefetch()
+        local = shared.local.get(self.cuda, key) if shared.local else None
+        bodies = [local] if local else self._find(key)
+        caller.last_lookup = shared.last_call = time.monotonic()
         with self._lock:
             self._note_use(key)
             self._other_manifests.pop(key, None)
             if not bodies:
                 _remember(self._missed_at, key, caller.last_lookup, _MAX_OPEN_MISSES)
-            elif len(bodies) > 1:
-                _remember(self._other_manifests, key, bodies[1:], _MAX_KEPT_MANIFESTS)
+            elif bodies[0].is_manifest and (local or len(bodies) > 1):
+                _remember(self._other_manifests, key, None if local else bodies[1:], _MAX_KEPT_MANIFESTS)
         if bodies and not bodies[0].is_manifest:
             self.prefetcher.reward(key)
+            if local:
+                shared.account.hit(local.compile_ms / 1000)
         return bodies[0] if bodies else None
 
     def put(self, caller: Caller, key: str, read: Read, size: int) -> None:
@@ -99,21 +91,26 @@ class Channel:
             began = self._missed_at.pop(key, None) or caller.last_lookup or now
         self._note_write(key)
         head, read = look_ahead(read, size)
-        if is_manifest(head):
-            shared.uploads.put(name, read, size, 0, is_manifest=True)
-            return
-        compile_ms = round(1000 * (now - began))
-        shared.account.compiled(began, now)
+        compile_ms = 0 if is_manifest(head) else round(1000 * (now - began))
+        if not is_manifest(head):
+            shared.account.compiled(began, now)
+            shared.reads.audit(self.cuda, key, size, compile_ms)
+        if shared.local:
+            if (body := self._keep_locally(shared.local, key, read, size, compile_ms)) is None:
+                return
+            read = body.reader()
         if name in shared.reads.declined:
             discard(read, size)
-            return
-        shared.reads.audit(self.cuda, key, size, compile_ms)
-        shared.uploads.put(name, read, size, compile_ms, is_manifest=False)
+        else:
+            shared.uploads.put(name, read, size, compile_ms, is_manifest=is_manifest(head))
 
     def delete(self, key: str) -> None:
+        shared = self._shared
         self._note_write(key)
-        self._shared.reads.declined.discard((self.cuda, key))
-        self._shared.uploads.delete((self.cuda, key))
+        if shared.local:
+            shared.local.delete(self.cuda, key)
+        shared.reads.declined.discard((self.cuda, key))
+        shared.uploads.delete((self.cuda, key))
 
     def report_use(self) -> None:
         """Tells the server of the hits and misses that it could not see."""
@@ -135,7 +132,44 @@ class Channel:
                 if self._shared.session.scope_info(self.cuda).can_write:
                     self.prefetcher.save(used)
 
+    def _keep_locally(
+        self, local: LocalCache, key: str, read: Read, size: int, compile_ms: int
+    ) -> Body | None:
+        """Reads all `size` bytes, and gives the entry if there was room for it."""
+        try:
+            body = self._shared.spool.receive(read, size)
+        except SpoolError as error:
+            self._shared.ledger.fault("runner_disk", error)
+            if isinstance(error, NoRoomError):
+                discard(read, size)
+            return None
+        try:
+            local.put(self.cuda, key, body, compile_ms)
+        except OSError as error:
+            self._shared.ledger.fault("runner_disk", f"the local cache cannot be written: {error}")
+        return body
+
     def _find(self, key: str) -> list[Body]:
+        return self._find_here(key) or self._carry_over(key)
+
+    def _carry_over(self, key: str) -> list[Body]:
+        """Looks in the former scope for as long as that has hits, and copies what it finds to this one."""
+        if not self.former or self._former_tries <= 0:
+            return []
+        known = self._shared.session.scopes.get(self.former.cuda)
+        if known and all(known.empty):
+            return []
+        self._former_tries -= 1
+        if bodies := self.former._find_here(key):
+            body, self._former_tries = bodies[0], _FORMER_TRIES
+            if self._shared.uploads.may_write(self.cuda):
+                self._note_write(key)
+                self._shared.uploads.put(
+                    (self.cuda, key), body.reader(), body.size, body.compile_ms, is_manifest=body.is_manifest
+                )
+        return bodies
+
+    def _find_here(self, key: str) -> list[Body]:
         shared = self._shared
         if shared.options.write_only:
             return []

@@ -1,7 +1,11 @@
 """The HTTP that ccache and sccache speak, on loopback, for whoever holds the job's secret.
 
     /<cuda>/<rank>/<key>   GET, HEAD, PUT, DELETE; PROPFIND and MKCOL on any path
+    /vcpkg/<secret>/<sha>  GET, HEAD, PUT
     /control/<command>     POST, JSON in and out, for the wrapper's own commands
+
+vcpkg sends no header with a HEAD, so its URL holds a secret, which opens nothing but the packages. That URL
+shows on curl's command line, so on Linux the caller must also be the job's own user.
 
 An idle connection is never closed: the time between its lookup and its store is the compile's.
 """
@@ -14,6 +18,8 @@ import socket
 from typing import Any, BinaryIO, Callable, Mapping, NamedTuple
 
 from cacheclient.agent.channel import Caller, Channel
+from cacheclient.agent.listeners import is_another_users
+from cacheclient.agent.packages import Packages
 from cacheclient.agent.spool import Body, discard, read_exactly
 from cacheserver.protocol import webdav
 from cacheserver.protocol.keys import split_key
@@ -30,6 +36,7 @@ class Request(NamedTuple):
     path: str
     authorization: bytes
     size: int
+    awaits_continue: bool
 
 
 def read_request(stream: BinaryIO) -> Request | None:
@@ -46,13 +53,16 @@ def read_request(stream: BinaryIO) -> Request | None:
     size = headers.get(b"content-length", b"0")
     if name not in (b"\r\n", b"\n") or not size.isdigit() or b"transfer-encoding" in headers:
         raise ValueError("the headers are cut short or too long, or give no plain Content-Length")
-    return Request(method, path, headers.get(b"authorization", b""), int(size))
+    return Request(method, path, headers.get(b"authorization", b""), int(size), b"expect" in headers)
 
 
 class HttpFront:
-    def __init__(self, secret: str, channels: Mapping[str, Channel], control: Control) -> None:
+    def __init__(
+        self, secret: str, channels: Mapping[str, Channel], packages: Packages, control: Control
+    ) -> None:
         self._authorization = f"Bearer {secret}".encode()
-        self._channels, self._control = channels, control
+        self._channels, self._packages, self._control = channels, packages, control
+        self.packages_path = "/vcpkg/" + hmac.digest(secret.encode(), b"vcpkg", "sha256").hex()[:32]
 
     def serve(self, connection: socket.socket) -> None:
         with connection, connection.makefile("rb") as stream:
@@ -67,17 +77,40 @@ class HttpFront:
         connection.settimeout(_STRANGER_TIMEOUT)
         try:
             while request := read_request(stream):
-                if not hmac.compare_digest(request.authorization, self._authorization):
+                if not self._admits(request, connection):
                     _reply(connection, 401, b"this agent serves another job\n")
                     return
                 if connection.gettimeout():
                     connection.settimeout(None)
+                if request.awaits_continue:
+                    connection.sendall(b"HTTP/1.1 100 Continue\r\n\r\n")
                 _reply(connection, *self._answer(caller, request, stream))
         except ValueError as error:
             _reply(connection, 400, f"{error}\n".encode())
 
+    def _admits(self, request: Request, connection: socket.socket) -> bool:
+        if request.path.startswith("/vcpkg/"):
+            folder = request.path.rpartition("/")[0]
+            return hmac.compare_digest(folder, self.packages_path) and not is_another_users(connection)
+        return hmac.compare_digest(request.authorization, self._authorization)
+
+    def _answer_vcpkg(self, request: Request, stream: BinaryIO) -> tuple[int, Body | bytes]:
+        sha = request.path.rpartition("/")[2]
+        if request.method == "PUT":
+            self._packages.put(sha, stream.read, request.size)
+            return 201, b""
+        discard(stream.read, request.size)
+        if request.method == "GET":
+            body = self._packages.get(sha)
+            return (200, body) if body else (404, b"")
+        if request.method == "HEAD":
+            return 200 if self._packages.has(sha) else 404, b""
+        return 405, b""
+
     def _answer(self, caller: Caller, request: Request, stream: BinaryIO) -> tuple[int, Body | bytes]:
-        method, path, _, size = request
+        method, path, size = request.method, request.path, request.size
+        if path.startswith("/vcpkg/"):
+            return self._answer_vcpkg(request, stream)
         if command := self._control.get(without_prefix(path, "/control/")):
             return 200, json.dumps(command(json.loads(read_exactly(stream.read, size)))).encode()
         if method in ("PROPFIND", "MKCOL") or path.endswith(webdav.CHECK_NAME):

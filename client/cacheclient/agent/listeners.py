@@ -62,6 +62,27 @@ class Listeners:
         return listener
 
 
+def is_another_users(connection: socket.socket) -> bool:
+    """Whether a loopback connection is known to come from another user. Only Linux tells."""
+    if sys.platform != "linux":
+        return False
+    loopback = int.from_bytes(socket.inet_aton("127.0.0.1"), sys.byteorder)
+    peer_host, peer_port = connection.getpeername()
+    if peer_host != "127.0.0.1":
+        return True
+    ends = [f"{loopback:08X}:{port:04X}" for port in (peer_port, connection.getsockname()[1])]
+    for _ in range(3):  # A row can be skipped while other connections come and go.
+        try:
+            with open("/proc/net/tcp") as table:
+                rows = [line.split() for line in table][1:]
+        except OSError:
+            return False
+        # A caller that has closed its end already has no row, or one without an inode and an owner.
+        if not rows or any(row[1:3] == ends and row[7] == str(os.getuid()) and row[9] != "0" for row in rows):
+            return False
+    return True
+
+
 class _Acceptors:
     """Threads that each accept a connection and then serve it. One is always left to accept the next."""
 

@@ -50,9 +50,10 @@ class Setup(NamedTuple):
     tool: str
     storage_helper: bool  # Whether the tool speaks ccache's storage-helper protocol.
     kind: str  # A digest of the job's name and command, by which it guesses its prefetch list.
-    cuda_versions: list[str]  # The job's own, and then `cpu` if host objects are shared.
+    cuda_versions: list[str]  # The job's own, and then the other one, if nvcc's and host objects part.
     owner: int  # The process whose end is the job's end, or 0.
     is_detached: bool = False  # Whether it outlives the wrapper's command, and so can be forgotten.
+    former_cuda: str = ""  # One of `cuda_versions`, which is read when the job's own misses.
     handover: Handover | None = None
 
     @staticmethod
@@ -76,6 +77,7 @@ class Ready(NamedTuple):
     port: int
     pid: int
     addresses: dict[str, Addresses]  # By CUDA version.
+    packages_url: str
 
     @staticmethod
     def decode(data: Any) -> Ready:
@@ -132,6 +134,8 @@ class Status(NamedTuple):
     transfers: Transfers = Transfers()
     seconds_saved: float = 0
     seconds_lost: float = 0
+    packages_restored: int = 0
+    packages_missed: int = 0
     fault: str = ""
     slowness: str = ""
     refusal: str = ""  # Why the OIDC token bought nothing.

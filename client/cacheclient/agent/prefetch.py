@@ -15,6 +15,7 @@ from cacheclient.agent import lists
 from cacheclient.agent.batches import Answer, read_batch
 from cacheclient.agent.ledger import Ledger
 from cacheclient.agent.spool import Body, NoRoomError, Read, Spool, SpoolError, disk_size, read_exactly
+from cacheclient.agent.threads import spawn
 from cacheclient.errors import ServerError
 from cacheclient.server.backoff import Backoff
 from cacheclient.server.session import Session
@@ -55,7 +56,7 @@ class Prefetcher:
         self._expected: set[str] = set()  # In flight, and still of use.
         self._ready: dict[str, tuple[list[Body], float]] = {}
         self._bytes = 0
-        self._is_stopped = False
+        self._is_started = self._is_stopped = False
         self._changed = threading.Condition()
 
     def take(self, key: str) -> list[Body] | None:
@@ -80,7 +81,14 @@ class Prefetcher:
                 if stream.credit >= _MIN_BATCH and stream.cursor < len(stream.keys):
                     self._changed.notify()
 
-    def run(self) -> None:
+    def start(self) -> None:
+        """Safe to repeat."""
+        with self._changed:
+            if not self._is_started:
+                self._is_started = True
+                spawn(self._run)
+
+    def _run(self) -> None:
         step, backoff = self._discover, Backoff(1, 30)
         while not self._is_stopped:
             try:

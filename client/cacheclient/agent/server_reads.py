@@ -71,6 +71,25 @@ class ServerReads:
             self._ledger.add(unanswered=1)
         return bodies
 
+    def exists(self, cuda: str, key: str) -> bool:
+        """False too when the server does not say in time."""
+        found = []
+
+        def ask() -> None:
+            with suppress(ServerError):
+                found.append(peek(self._session, self._session.address(cuda), key).position != batch.MISSING)
+
+        if self._account.may_wait and not self.breaker.is_open:
+            wait = self._account.begin_wait(time.monotonic())
+            spawn(ask).join(self._account.silence_limit)
+            self._account.end_wait(wait, time.monotonic())
+        return any(found)
+
+    def presume_down(self, cuda: str) -> None:
+        """No compile waits for the server until it has answered a probe."""
+        if self.breaker.failed(is_silent=True):
+            spawn(self._probe, cuda)
+
     def audit(self, cuda: str, key: str, size: int, compile_ms: int) -> None:
         """While lookups do not wait, asks in the background whether a result had to be compiled at all."""
         if not (self._account.may_wait or self.breaker.is_open) and self._auditing.acquire(blocking=False):

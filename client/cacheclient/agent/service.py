@@ -9,8 +9,8 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from cacheclient.agent import account, helper_front
-from cacheclient.agent.channel import Channel, Shared
+from cacheclient.agent import account, folders, helper_front
+from cacheclient.agent.channel import Channel
 from cacheclient.agent.http_front import Control, HttpFront
 from cacheclient.agent.listeners import Listeners
 from cacheclient.agent.messages import (
@@ -23,24 +23,31 @@ from cacheclient.agent.messages import (
     Transfers,
     to_json,
 )
+from cacheclient.agent.packages import Packages
+from cacheclient.agent.shared import Shared
 from cacheclient.agent.threads import join_all, spawn
 from cacheclient.errors import ServerError
-from cacheclient.server.session import Session
 
 _LAST_CHANCE = account.WHOLE_JOB - account.CEILING
 _LONGEST_STALL = 3.0
+_GLANCE = 0.2
 
 
 class Agent:
     def __init__(self, folder: Path, setup: Setup, leave: Callable[[], object]) -> None:
         """`leave` ends the process. No connection is accepted before `open`."""
-        options = setup.options._replace(read_only=setup.origin.read_only)
         self._earlier = setup.handover or Handover.first()
-        self._session = Session(options, setup.origin, setup.credentials)
-        self.shared = Shared(self._session, options, folder, setup, self._earlier.books)
-        self._cuda = setup.cuda_versions[0]
+        self.shared = shared = Shared(folder, setup, self._earlier.books)
+        self._folder, self._session, self._cuda = folder, shared.session, setup.cuda_versions[0]
+        self._is_bypassed = False
+        if shared.local and shared.local.was_unreachable(shared.session.pool.name):
+            shared.reads.presume_down(self._cuda)
         self._greetings = [spawn(self._greet, cuda) for cuda in setup.cuda_versions]
         self._channels = {cuda: Channel(self.shared, cuda) for cuda in setup.cuda_versions}
+        self._channels[self._cuda].former = self._channels.get(setup.former_cuda)
+        for cuda, channel in self._channels.items():
+            if cuda != setup.former_cuda:
+                channel.start_prefetch()
         control: Control = {
             "ping": lambda _: None,
             "check": lambda _: to_json(self._check()),
@@ -48,8 +55,10 @@ class Agent:
             "exit": lambda _: leave(),
         }
         self._listeners = Listeners(str(folder), self._earlier)
-        self.port = self._listeners.on_loopback(HttpFront(setup.secret, self._channels, control).serve)
-        ranks = 3 if setup.origin.base else 2
+        front = HttpFront(setup.secret, self._channels, Packages(shared, self._cuda), control)
+        self.port = self._listeners.on_loopback(front.serve)
+        self.packages_url = f"http://127.0.0.1:{self.port}{front.packages_path}"
+        ranks = 2 + bool(setup.origin.base) + bool(shared.local)
         self.addresses = {
             cuda: self._serve(channel, ranks, setup.storage_helper)
             for cuda, channel in self._channels.items()
@@ -70,6 +79,14 @@ class Agent:
             if shortage > 0:
                 self.shared.uploads.give_back(shortage)
 
+    def mind_bypass(self) -> None:
+        """A job that cannot store, and has never reached the server, compiles plainly until it does."""
+        shared = self.shared
+        is_useless = shared.options.read_only and not shared.local and self._is_out_of_reach()
+        if is_useless != self._is_bypassed:
+            self._is_bypassed = is_useless
+            folders.set_bypass(self._folder, is_useless)
+
     def finish(self, request: Finish) -> Status:
         """Drains the queue, and tells the server about the job."""
         shared, started = self.shared, time.monotonic()
@@ -82,15 +99,24 @@ class Agent:
         closing += [spawn(channel.report_use) for channel in self._channels.values()]
         if request.report:
             closing.append(spawn(self._report_job, request.report))
-        timeout = request.drain_timeout if request.insists else min(request.drain_timeout, affordable)
+        # A package takes minutes to build, and a job that only builds packages saves nothing to pay with.
+        insists = request.insists or shared.uploads.has_packages()
+        timeout = request.drain_timeout if insists else min(request.drain_timeout, affordable)
         self._drain(timeout, stall_limit, is_chosen=timeout == request.drain_timeout)
         if shared.uploads.unstored:
             closing += [spawn(channel.report_use) for channel in self._channels.values()]
         # Long uploads have shown that the server is there, and the last reports get their own moment.
         moment = 0 if shared.ledger.errors else min(time.monotonic() - started + _LAST_CHANCE, affordable)
-        self._await(closing + self._greetings, started, max(stall_limit, moment))
+        is_hopeless = shared.options.read_only and self._is_out_of_reach()
+        self._await(closing + self._greetings, started, _GLANCE if is_hopeless else max(stall_limit, moment))
         shared.account.charge(time.monotonic() - started)
+        if shared.local:
+            shared.local.note_server(self._session.pool.name, is_reachable=bool(self._session.scopes))
+            shared.local.trim()
         return self._status()
+
+    def _is_out_of_reach(self) -> bool:
+        return self.shared.reads.breaker.is_open and not self._session.scopes
 
     def _drain(self, timeout: float, stall_limit: float, *, is_chosen: bool) -> None:
         ledger, name = self.shared.ledger, self._session.pool.name
@@ -120,6 +146,8 @@ class Agent:
             self._session.scope_info(cuda)
         except ServerError as error:
             self.shared.ledger.fault(error.cause, error)
+            if self.shared.options.read_only and not error.status:
+                self.shared.reads.presume_down(cuda)
 
     def _check(self) -> Status:
         self._await(self._greetings, time.monotonic(), _LONGEST_STALL)
@@ -152,6 +180,8 @@ class Agent:
             transfers=Transfers(*(ledger.counts[name] for name in Transfers._fields)),
             seconds_saved=self.shared.account.saved,
             seconds_lost=self.shared.account.lost,
+            packages_restored=ledger.counts["packages_restored"],
+            packages_missed=ledger.counts["packages_missed"],
             fault=ledger.first_fault,
             slowness=ledger.slowness,
             refusal=str(self._session.refusal or ""),

@@ -70,6 +70,18 @@ class Body:
         for chunk in chunks:
             write(chunk)
 
+    def reader(self) -> Read:
+        chunks, chunk = self.chunks(), io.BytesIO()
+
+        def read(count: int) -> bytes:
+            nonlocal chunk
+            if data := chunk.read(count):
+                return data
+            chunk = io.BytesIO(next(chunks, b""))
+            return chunk.read(count)
+
+        return read
+
     def fill(self, pieces: Iterable[bytes]) -> None:
         self._pieces = list(pieces)
 

@@ -17,6 +17,7 @@ from cacheclient.errors import ServerError
 from cacheclient.server.backoff import Backoff
 from cacheclient.server.session import TIMEOUT, Session
 from cacheserver.protocol.batch import COMPILE_MS_HEADER, UNASKED_HEADER
+from cacheserver.protocol.keys import package_key
 from cacheserver.protocol.units import format_size
 
 _WORKERS, _WORKERS_FOR_SMALL = 8, 32  # Small entries wait for round trips, and large ones for the link.
@@ -74,6 +75,10 @@ class Uploads:
             if write := self._waiting.get(name) or self._flying.get(name):
                 return [] if write.is_delete else [write.body]
         return None
+
+    def has_packages(self) -> bool:
+        with self._changed:
+            return any(map(_is_package, [*self._waiting, *self._flying]))
 
     def put(self, name: Name, read: Read, size: int, compile_ms: int, *, is_manifest: bool) -> None:
         """Reads all `size` bytes, whether or not they are kept."""
@@ -258,6 +263,10 @@ class Uploads:
     def _count_unstored(self, name: Name, *, is_manifest: bool) -> None:
         if self.may_write(name[0]):
             self._ledger.add(dropped=1)
-        if not is_manifest and not self._options.write_only:
+        if not (is_manifest or self._options.write_only or _is_package(name)):
             with self._changed:
                 self.unstored[name[0]] += 1
+
+
+def _is_package(name: Name) -> bool:
+    return name[1].startswith(package_key(""))

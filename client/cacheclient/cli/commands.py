@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 
-from cacheclient import build
 from cacheclient.agent.folders import JOB_VARIABLE
 from cacheclient.context.options import SETTINGS, Options, variable
 from cacheclient.context.origin import find_origin
@@ -13,7 +12,7 @@ from cacheclient.errors import AgentError, UsageError
 from cacheclient.job import control, exports
 from cacheclient.job.agent_process import AgentProcess
 from cacheclient.job.child import run_command
-from cacheclient.job.lifetime import start_job, stop_job
+from cacheclient.job.lifetime import start_job, stop_job, uncached
 from cacheclient.job.record import Job, find_started, load_job
 from cacheclient.job.summary import publish, say
 from cacheclient.server.credentials import SECRET_VARIABLES, Credentials, take_credentials
@@ -75,7 +74,7 @@ def stop(options: Options, credentials: Credentials, format: str | None) -> int:
         say("warning: there is no job to stop: none was started here, or it has ended")
         status = int(options.strict)
     if format:
-        exports.export(format, {**build.passthrough(os.environ), JOB_VARIABLE: ""}, os.environ)
+        exports.export(format, uncached(os.environ), os.environ)
     return status
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import subprocess
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,12 @@ def unpacked_launcher() -> Path | None:
     if not (_ROOT / _UNPACKED_MARK).exists():
         return None
     return _ROOT.parents[1] / "bin" / ("cacheclient-launch.exe" if os.name == "nt" else "cacheclient-launch")
+
+
+def cache_home(environ: Mapping[str, str]) -> Path:
+    """The user's folder for what outlasts a job."""
+    root = environ.get("XDG_CACHE_HOME") or environ.get("LOCALAPPDATA") or os.path.expanduser("~/.cache")
+    return Path(root, "cacheclient")
 
 
 def start_module(module: str, job_folder: Path, **streams: Any) -> subprocess.Popen[bytes]:

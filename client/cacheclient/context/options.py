@@ -69,7 +69,12 @@ class Options(NamedTuple):
     project: str | None = _setting(
         None, "NAME", normalise_project, "Default: owner.repo, from the CI system or git."
     )
-    cuda: str | None = _setting(None, "VERSION", normalise_cuda, "Default: that of the build's nvcc, or cpu.")
+    cuda: str | None = _setting(
+        None,
+        "VERSION",
+        normalise_cuda,
+        "Default: that of the build's CUDA toolkit, or cpu for a project without CUDA.",
+    )
     branch: str | None = _setting(
         None,
         "REF",
@@ -115,6 +120,12 @@ class Options(NamedTuple):
     keep_pdb: bool = _switch("Leave cl's /Zi and /ZI alone. Such compiles are not cached.")
     no_wrap_compilers: bool = _switch(
         "Set CMake's launcher variables, but not CC, CXX, CUDACXX and the like."
+    )
+    local_size: int = _setting(
+        0,
+        "SIZE",
+        parse_size,
+        "Also keep this much of what this machine compiles, for its later jobs. Default: 0.",
     )
     queue_size: int = _setting(
         4 << 30, "SIZE", parse_size, "Disk for entries that wait for upload. Default: 4GiB."

@@ -17,9 +17,10 @@ from cacheclient.context.checkout import find_checkout
 from cacheclient.context.options import Options
 from cacheclient.context.origin import find_origin
 from cacheclient.errors import AgentError
-from cacheclient.job import control, exports
+from cacheclient.job import control, exports, vcpkg
 from cacheclient.job.agent_process import AgentProcess
 from cacheclient.job.record import Job, load_job, step_key
+from cacheclient.job.scope import find_scopes
 from cacheclient.job.summary import Summary, summarise
 from cacheclient.server.credentials import Credentials
 
@@ -46,10 +47,15 @@ def start_job(
     except Exception as error:  # Even a defect of the wrapper must cost only the cache.
         if isinstance(agent, AgentProcess):
             agent.kill()
-        job, variables = job._replace(faults=[_described(error)]), build.passthrough(environ)
+        job, variables = job._replace(faults=[_described(error)]), uncached(environ)
     with suppress(OSError):
         job.save()
     return job, {**variables, JOB_VARIABLE: str(job.folder or "")}
+
+
+def uncached(environ: Mapping[str, str]) -> dict[str, str]:
+    """The variables for a build outside a job."""
+    return {**build.passthrough(environ), **vcpkg.without_agent(environ), JOB_VARIABLE: ""}
 
 
 def _connect(
@@ -63,8 +69,8 @@ def _connect(
     tool = build.find_tool(options.tool, environ)
     if tool is None:
         raise build.ToolError("neither ccache nor sccache is on PATH, so nothing is cached: install one")
-    cuda = options.cuda or build.cuda_version(environ, command) or "cpu"
-    host = "cpu" if options.share_host else cuda
+    checkout = find_checkout(options, environ)
+    scopes = find_scopes(options, environ, command, checkout)
     secret = os.urandom(24).hex()
     kind = repr((str(tool), os.name, job.origin.job_name, [os.path.basename(word) for word in command]))
     setup = Setup(
@@ -75,9 +81,10 @@ def _connect(
         tool.name,
         tool.storage_helper,
         kind=f"{zlib.crc32(kind.encode()):08x}",
-        cuda_versions=[cuda] if host == cuda else [cuda, host],
+        cuda_versions=list(dict.fromkeys([scopes.job, scopes.cuda, scopes.host])),
         owner=os.getpid() if command else _job_process(environ),
         is_detached=not command,
+        former_cuda=scopes.former,
     )
     ready = agent.configure(setup)
     remotes = {
@@ -88,9 +95,9 @@ def _connect(
         tool,
         agent.folder,
         secret,
-        find_checkout(options, environ),
-        remotes[cuda],
-        remotes[host],
+        checkout,
+        remotes[scopes.cuda],
+        remotes[scopes.host],
         rewrite_debug=not options.keep_pdb,
         wrap_compilers=not options.no_wrap_compilers,
         command=tuple(command),
@@ -98,9 +105,10 @@ def _connect(
         trusted_options=tuple(options.trust_options.split()),
     )
     started = build.start(plan, environ)
-    job = job._replace(tool=str(tool), cuda=cuda, port=ready.port, pid=ready.pid, secret=secret)
+    job = job._replace(tool=str(tool), cuda=scopes.job, port=ready.port, pid=ready.pid, secret=secret)
     faults = [credentials.problem] if credentials.problem else []
-    return job._replace(faults=faults, warnings=started.warnings), started.environment
+    variables = {**started.environment, **vcpkg.with_agent(ready.packages_url, environ)}
+    return job._replace(faults=faults, warnings=started.warnings), variables
 
 
 def _job_process(environ: Mapping[str, str]) -> int:

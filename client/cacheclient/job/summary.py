@@ -32,6 +32,7 @@ class Summary(NamedTuple):
     hits: int
     misses: int
     languages: dict[str, dict[str, int]]
+    packages: dict[str, int]
     uncacheable: dict[str, int]
     errors: dict[str, int]
     seconds: float
@@ -62,6 +63,7 @@ def summarise(job: Job, tally: Tally, status: Status | None, seconds: float) -> 
             language: {"hits": tally.hits.get(language, 0), "misses": tally.misses.get(language, 0)}
             for language in sorted({*tally.hits, *tally.misses})
         },
+        packages={"hits": status.packages_restored, "misses": status.packages_missed},
         uncacheable=tally.uncacheable,
         errors={**tally.errors, **status.errors},
         seconds=round(seconds, 3),
@@ -69,7 +71,7 @@ def summarise(job: Job, tally: Tally, status: Status | None, seconds: float) -> 
         seconds_lost=round(status.seconds_lost, 3),
         transfers=status.transfers._asdict(),
         fault=fault,
-        warnings=_warnings(job, tally, fault or status.slowness),
+        warnings=_warnings(job, tally, status, fault),
         notes=_notes(job, status, fault),
     )
 
@@ -90,12 +92,13 @@ def _mode(job: Job, status: Status) -> str:
     return "write-only" if job.options.write_only else "read-write"
 
 
-def _warnings(job: Job, tally: Tally, trouble: str) -> list[str]:
+def _warnings(job: Job, tally: Tally, status: Status, fault: str | None) -> list[str]:
+    trouble = fault or status.slowness
     warnings = [trouble] if trouble else []
     warnings += job.warnings
     if not job.faults:
         warnings += tally.warnings
-    if not trouble and not tally.calls:
+    if not (trouble or tally.calls or status.packages_restored or status.packages_missed):
         warnings.append(
             "the build made no cache calls. That is right for a configure step or a build that is up to "
             "date; any other was configured outside cacheclient, and runs the compilers directly"
@@ -161,7 +164,8 @@ def _title(summary: Summary) -> str:
 
 def _rows(summary: Summary) -> list[tuple[str, str]]:
     rows = []
-    for language, counts in summary.languages.items():
+    packages = {"vcpkg": summary.packages} if any(summary.packages.values()) else {}
+    for language, counts in {**summary.languages, **packages}.items():
         hits, misses = counts["hits"], counts["misses"]
         rows.append((language, f"{hits} hit, {misses} missed ({100 * hits // max(hits + misses, 1)}%)"))
     if summary.seconds_saved:

@@ -1,0 +1,89 @@
+"""A laptop: it reads what CI built, keeps what it builds itself, and is often off the network."""
+
+import os
+
+import pytest
+
+from cacheclient.agent.local_cache import LocalCache
+from cacheclient.agent.spool import Body, Spool
+from testbed.entries import sccache_key as key
+from testbed.processes import wait_for
+from testbed.runner import the_warning
+
+LAPTOP = ("--read-only", "--local-size", "1G")
+
+
+def test_it_hits_what_ci_built_and_what_it_built_itself(runner, each_tool, gateway):
+    """The header decides the object, so ccache needs the server's manifest behind the local one."""
+    (runner.directory / "one.c").write_text('#include "value.h"\nint one(void) { return VALUE; }\n')
+
+    def build(value, *options):
+        (runner.directory / "value.h").write_text(f"#define VALUE {value}\n")
+        for name in ("value.h", "one.c"):
+            os.utime(runner.directory / name, (1, 1))
+        hits = runner.build(["one.c"], *options)["hits"]
+        return hits, (runner.directory / "one.o").read_bytes()
+
+    _, on_main = build(1)
+    gateway.requests.clear()
+    hits, own = build(2, *LAPTOP)
+    assert (hits, gateway.seen("PUT ")) == (0, [])
+    build(3)
+    assert build(1, *LAPTOP) == (1, on_main)
+    assert build(3, *LAPTOP)[0] == 1
+    gateway.set("refuse")
+    assert build(2, *LAPTOP) == (1, own)
+    gateway.set(None)
+    assert build(2)[0] == 0
+
+
+def test_it_remembers_a_server_that_was_silent_and_finds_it_again(runner, gateway, shared_server, project):
+    built_by_ci, *sources = runner.sources("ci", "first", "second")
+    runner.build([built_by_ci])
+    gateway.set("hang")
+    reports = [runner.build([source], *LAPTOP) for source in sources]
+    assert [report["seconds_lost"] > 1 for report in reports] == [True, False]
+    assert "answer" in the_warning(reports[1])
+    gateway.set(None)
+    job = runner.start(*LAPTOP)
+    shared_server.put(f"/cache/{project}/cpu/main/{key('canary')}", b"back")
+    wait_for(lambda: job.get(key("canary")))
+    job.compile([built_by_ci])
+    report = job.stop()
+    assert (report["hits"], report["warnings"]) == (1, [])
+
+
+def test_a_job_that_can_neither_read_nor_store_compiles_plainly_until_it_can(runner, gateway):
+    sources = runner.sources("one")
+    runner.build(sources)
+    gateway.set("refuse")
+    job = runner.start("--read-only")
+    bypass = job.folder / "build/bypass"
+    wait_for(bypass.exists)
+    gateway.set(None)
+    wait_for(lambda: not bypass.exists())
+    job.compile(sources)
+    assert job.stop()["hits"] == 1
+
+
+@pytest.fixture
+def local(tmp_path):
+    return LocalCache(tmp_path, "project", 100_000, Spool(str(tmp_path / "spool")))
+
+
+def test_the_local_cache_drops_what_was_used_longest_ago(local, tmp_path):
+    for number in range(30):
+        local.put("cpu", str(number), Body(8000, [bytes(8000)]), number)
+        os.utime(tmp_path / f"local-1/project/cpu/{number}", (number, number))
+        assert local.get("cpu", "0")
+    local.trim()
+    kept = [number for number in range(30) if local.get("cpu", str(number))]
+    assert kept == [0, *range(31 - len(kept), 30)]
+    assert 10 <= len(kept) <= 12
+    assert local.get("cpu", "29").compile_ms == 29
+
+
+def test_a_local_file_that_is_cut_short_is_a_miss(local, tmp_path):
+    local.put("cpu", "key", Body(5, [b"entry"]), 1)
+    (tmp_path / "local-1/project/cpu/key").write_bytes(b"\0")
+    assert local.get("cpu", "key") is None

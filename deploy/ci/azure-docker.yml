@@ -1,6 +1,6 @@
 # Azure Pipelines: a CUDA matrix that builds inside `docker run`, with ccache.
 # It replaces a Cache@2 task keyed by CUDA version and branch, and the CCACHE_DIR mount that went with it.
-# The build images need ccache and cacheclient (docs/ci.md).
+# The build images need ccache and Python 3.8 or later.
 trigger: [main, release/*]
 pr: [main, release/*]
 
@@ -24,14 +24,21 @@ strategy:
 
 steps:
   - bash: |
+      # If the wrapper cannot be had, the build runs without it.
+      folder=$(mktemp -d) cached=()
+      chmod 755 "$folder"
+      if curl -fsS --max-time 4 -o "$folder/cacheclient.pyz" "$CACHECLIENT_SERVER/cacheclient.pyz" &&
+        docker run --rm --volume "$folder:$folder:ro" "$BUILD_IMAGE" python3 "$folder/cacheclient.pyz" --version
+      then cached=(python3 "$folder/cacheclient.pyz" run --)
+      fi
       # `-e NAME` hands a value on as it is, and keeps the token off the command line.
-      docker run --rm --volume "$PWD:/source" --workdir /source \
+      docker run --rm --volume "$folder:$folder:ro" --volume "$PWD:/source" --workdir /source \
         -e CACHECLIENT_SERVER -e CACHECLIENT_TOKEN \
         -e TF_BUILD -e BUILD_REASON -e BUILD_SOURCEBRANCH -e BUILD_REPOSITORY_NAME -e SYSTEM_TEAMPROJECT \
         -e SYSTEM_PULLREQUEST_PULLREQUESTID -e SYSTEM_PULLREQUEST_PULLREQUESTNUMBER \
         -e SYSTEM_PULLREQUEST_TARGETBRANCH -e BUILD_DEFINITIONNAME -e SYSTEM_JOBDISPLAYNAME \
         "$BUILD_IMAGE" \
-        cacheclient run -- sh -c 'cmake -B build -G Ninja && cmake --build build'
+        "${cached[@]}" sh -c 'cmake -B build -G Ninja && cmake --build build'
     displayName: Build
     env:
       CACHECLIENT_TOKEN: $(CACHE_TOKEN)

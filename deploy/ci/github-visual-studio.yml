@@ -1,4 +1,4 @@
-# GitHub Actions: Windows, a CUDA matrix, the Visual Studio generator and sccache.
+# GitHub Actions: Windows, a CUDA matrix, the Visual Studio generator and ccache.
 # Save it in .github/workflows/.
 # Replace OWNER/cacheserver with your copy of that repository, and set the variable CACHE_SERVER.
 name: visual-studio
@@ -25,17 +25,12 @@ jobs:
           cuda: ${{ matrix.cuda }}
           method: network
           sub-packages: '["nvcc", "cudart", "thrust", "visual_studio_integration"]'
-      - uses: mozilla-actions/sccache-action@v0.0.9
-        with:
-          version: v0.16.0
-          disable_annotations: true
+      - run: choco install ccache --no-progress
       # After the compilers, since it reads the CUDA version from nvcc.
       - uses: OWNER/cacheserver/deploy/ci/action@main
         with:
           server: ${{ vars.CACHE_SERVER }}
-          tool: sccache
       # MSBuild takes the properties that lead it to the cache from the environment (docs/msvc.md).
-      # It caches what cl compiles. Only Ninja also caches .cu files.
       - run: cmake -B build -G "Visual Studio 17 2022" -A x64
       - run: cmake --build build --config Release --parallel
       - if: always()

@@ -1,4 +1,4 @@
-# GitHub Actions: Windows, a CUDA matrix, Ninja and sccache. Save it in .github/workflows/.
+# GitHub Actions: Windows, a CUDA matrix, Ninja and ccache. Save it in .github/workflows/.
 # Replace OWNER/cacheserver with your copy of that repository, and set the variable CACHE_SERVER.
 name: windows-cuda
 on:
@@ -25,15 +25,11 @@ jobs:
           cuda: ${{ matrix.cuda }}
           method: network
           sub-packages: '["nvcc", "cudart", "thrust"]'
-      - uses: mozilla-actions/sccache-action@v0.0.9
-        with:
-          version: v0.16.0
-          disable_annotations: true
+      - run: choco install ccache --no-progress
       # After the compilers, since it reads the CUDA version from nvcc.
       - uses: OWNER/cacheserver/deploy/ci/action@main
         with:
           server: ${{ vars.CACHE_SERVER }}
-          tool: sccache
       - run: cmake -B build -G Ninja -DCMAKE_BUILD_TYPE=Release
       - run: cmake --build build
       - if: always()

@@ -1,4 +1,4 @@
-# GitLab: save it as .gitlab-ci.yml. The build images need ccache and cacheclient (docs/ci.md).
+# GitLab: save it as .gitlab-ci.yml. The build images need ccache, curl and Python 3.8 or later.
 workflow:
   rules:
     - if: $CI_PIPELINE_SOURCE == "merge_request_event"
@@ -14,9 +14,13 @@ build:
   variables:
     CACHECLIENT_SERVER: https://cache.example.com
   before_script:
-    - eval "$(cacheclient start)"
+    # If the wrapper cannot be had, `cached` runs its command without it.
+    - |
+      wrapper=$(mktemp)
+      if curl -fsS --max-time 4 -o "$wrapper" "$CACHECLIENT_SERVER/cacheclient.pyz" && python3 "$wrapper" --version
+      then cached() { python3 "$wrapper" run -- "$@"; }
+      else cached() { "$@"; }
+      fi
   script:
-    - cmake -B build -G Ninja
-    - cmake --build build
-  after_script:
-    - cacheclient stop
+    # The job ends inside `script`, since the Docker executor ends every process before `after_script`.
+    - cached sh -c 'cmake -B build -G Ninja && cmake --build build'

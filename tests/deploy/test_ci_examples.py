@@ -16,6 +16,7 @@ from tests.deploy.support import DEPLOY, FILES, replaced, run, runner_environmen
 FOLDER = DEPLOY / "ci"
 ACTION = yaml.safe_load((FOLDER / "action/action.yml").read_text())["runs"]["steps"]
 BRANCH = "x/$(false);'\"&"
+NO_SERVER = "http://127.0.0.1:1"
 
 # Stands in for `docker run`: the command gets only the variables that -e names.
 DOCKER = """
@@ -33,6 +34,8 @@ class Runner:
     def __init__(self, folder, start_server):
         self.folder, key = folder, folder / "key"
         key.write_text("0123456789abcdef" * 4)
+        (folder / "bin").mkdir()
+        (folder / "bin/ccache").symlink_to(tool("ccache", "4.14"))
         self.server, self.admin = start_server("--auth-key-file", key), new_token(key, "--admin")
         self.branches = new_token(key, "--project", "owner.repo", "--write", "*")
         self.pulls = new_token(
@@ -41,12 +44,34 @@ class Runner:
 
     def job(self, name, **variables):
         self.checkout = write_project(self.folder / name)
-        self.environment = runner_environment(
-            self.folder / "home", CACHECLIENT_SERVER=self.server.url, **variables
-        )
+        path = f"{self.folder / 'bin'}:/usr/bin:/bin"  # No wrapper is installed there.
+        home = self.folder / f"home-{name}"
+        self.environment = runner_environment(home, PATH=path, CACHECLIENT_SERVER=self.server.url) | variables
 
     def shell(self, script, **variables):
-        run("bash", "-ec", script, cwd=self.checkout, env=self.environment | variables)
+        return run("bash", "-ec", script, cwd=self.checkout, env=self.environment | variables)
+
+    def action(self, **variables):
+        """The action's steps, each followed by what GitHub does with the files that a step writes."""
+        files = {name: self.checkout / name for name in ("GITHUB_PATH", "GITHUB_ENV")}
+        self.environment |= {name: str(path) for name, path in files.items()} | {
+            "GITHUB_ACTIONS": "true",
+            "GITHUB_REPOSITORY": "owner/repo",
+            "GITHUB_ACTION_PATH": str(FOLDER / "action"),
+            "RUNNER_OS": "Linux",
+            "RUNNER_TEMP": self.environment["HOME"],
+        }
+        files["GITHUB_ENV"].touch()
+        install, start = ACTION
+        said = self.shell(install["run"])
+        self.environment["PATH"] = f"{files['GITHUB_PATH'].read_text().strip()}:{self.environment['PATH']}"
+        self.shell(start["run"], CACHECLIENT_TOOL="", **variables)
+        exports = re.findall(r"^(\w+)<<(\S+)\n(.*?)\n\2$", files["GITHUB_ENV"].read_text(), re.M | re.S)
+        self.environment |= {name: value for name, _, value in exports}
+        return said
+
+    def assert_built(self):
+        assert (self.checkout / "build/libparts.a").exists()
 
     def assert_second_job_hit(self, ref, second):
         jobs = json.loads(self.server.get("/api/v1/status", token=self.admin).body)["jobs"]
@@ -69,43 +94,35 @@ def test_actionlint_accepts_the_workflows_and_their_use_of_the_action(tmp_path):
     for example in FOLDER.glob("github-*.yml"):
         local = {"OWNER/cacheserver/deploy/ci/action@main": "./action"}
         (workflows / example.name).write_text(replaced(example.read_text(), local))
-    assert len(list(workflows.iterdir())) == 2
+    assert len(list(workflows.iterdir())) == 4
     assert run(tool("actionlint"), cwd=tmp_path) == ""
     # actionlint does not look into an action's scripts.
-    for step in ACTION[1:]:
-        run(tool("shellcheck"), "--shell=bash", "-", input=step["run"])
+    run(tool("shellcheck"), *(FOLDER / "action").glob("*.sh"))
+    for step in ACTION:
+        run(tool("shellcheck"), "--shell=sh", "-", input=step["run"])
         assert "${{" not in step["run"]
 
 
-@pytest.mark.slow  # It installs the wrapper with pip.
-def test_the_github_action(runner, tmp_path):
-    _, install, start = ACTION
-    where = {"RUNNER_OS": "Linux", "RUNNER_TEMP": str(tmp_path), "GITHUB_ACTION_PATH": str(FOLDER / "action")}
-    run(
-        "env",
-        *map("=".join, where.items()),
-        f"PYTHON={sys.executable}",
-        f"GITHUB_PATH={tmp_path}/path",
-        "bash",
-        "-ec",
-        install["run"],
-    )
-    path = f"{(tmp_path / 'path').read_text().strip()}:{tool('ccache', '4.14').parent}:/usr/bin:/bin"
+def test_the_github_action(runner):
     for name, secret, ref in (
         ("a", runner.branches, "refs/heads/main"),
         ("b", runner.pulls, "refs/pull/7/merge"),
     ):
-        exported = tmp_path / f"{name}.env"
-        github = {"GITHUB_ACTIONS": "true", "GITHUB_REPOSITORY": "owner/repo", "GITHUB_ENV": str(exported)}
-        runner.job(name, **github, GITHUB_REF=ref, PATH=path)
-        runner.shell(start["run"], CACHECLIENT_TOKEN=secret, CACHECLIENT_TOOL="")
-        for variable, _, value in re.findall(r"^(\w+)<<(\S+)\n(.*?)\n\2$", exported.read_text(), re.M | re.S):
-            runner.environment[variable] = value
+        runner.job(name, GITHUB_REF=ref)
+        assert "::warning::" not in runner.action(CACHECLIENT_TOKEN=secret)
         try:
             runner.shell("cmake -B build -G Ninja && cmake --build build")
         finally:
             runner.shell("cacheclient stop")
     runner.assert_second_job_hit("refs/heads/main", "refs/pull/7")
+
+
+def test_the_github_action_leaves_the_job_uncached_when_no_python_runs(runner):
+    runner.job("a", PYTHONHOME="/absent")
+    assert "::warning::cacheclient needs Python 3.8" in runner.action()
+    runner.shell("cacheclient run --share-host -- sh -c 'cmake -B build -G Ninja && cmake --build build'")
+    runner.shell("cacheclient stop && ! cacheclient stop --strict")
+    runner.assert_built()
 
 
 def test_azure_finds_its_scope_inside_the_container(runner, tmp_path):
@@ -123,10 +140,15 @@ def test_azure_finds_its_scope_inside_the_container(runner, tmp_path):
     runner.job("b", **azure, BUILD_SOURCEBRANCH="refs/pull/7/merge", SYSTEM_PULLREQUEST_TARGETBRANCH=BRANCH)
     runner.shell(script, CACHECLIENT_TOKEN=runner.pulls)
     runner.assert_second_job_hit(f"refs/heads/{BRANCH}", "refs/pull/7")
+    runner.job("c", **azure, CACHECLIENT_SERVER=NO_SERVER)
+    runner.shell(script)
+    runner.assert_built()
 
 
 def test_gitlab(runner):
     job = yaml.safe_load((FOLDER / "gitlab.yml").read_text())["build"]
+    assert "after_script" not in job  # On the Docker executor, no process lives to see it.
+    script = "\n".join(job["before_script"] + job["script"])
     merge_request = {"CI_MERGE_REQUEST_IID": "7", "CI_MERGE_REQUEST_TARGET_BRANCH_NAME": BRANCH}
     for name, secret, where in (
         ("1", runner.branches, {"CI_COMMIT_BRANCH": BRANCH}),
@@ -139,16 +161,16 @@ def test_gitlab(runner):
             CI_JOB_ID=f"{runner.server.port}{name}",
             **where,
         )
-        try:
-            runner.shell("\n".join(job["before_script"] + job["script"]), CACHECLIENT_TOKEN=secret)
-        finally:
-            runner.shell("\n".join(job["after_script"]))
+        runner.shell(script, CACHECLIENT_TOKEN=secret)
     runner.assert_second_job_hit(f"refs/heads/{BRANCH}", "refs/merge-requests/7")
+    runner.job("3", CACHECLIENT_SERVER=NO_SERVER)
+    runner.shell(script)
+    runner.assert_built()
 
 
 def test_jenkins_builds_with_a_token_for_its_ref_alone(runner, tmp_path):
     text = (FOLDER / "Jenkinsfile").read_text()
-    trusted, build, clean = map(textwrap.dedent, re.findall(r"sh '''(.*?)'''", text, re.S))
+    fetch, trusted, build, clean = map(textwrap.dedent, re.findall(r"sh '''(.*?)'''", text, re.S))
     jenkins = {
         "JENKINS_URL": "http://127.0.0.1/",
         "WORKSPACE_TMP": str(tmp_path),
@@ -157,6 +179,7 @@ def test_jenkins_builds_with_a_token_for_its_ref_alone(runner, tmp_path):
     pull = {"BRANCH_NAME": "PR-7", "CHANGE_ID": "7", "CHANGE_TARGET": BRANCH}
     for name, secret, where in (("a", runner.branches, {"BRANCH_NAME": BRANCH}), ("b", runner.pulls, pull)):
         runner.job(name, **jenkins, **where)
+        runner.shell(fetch)
         runner.shell(trusted, CACHECLIENT_TOKEN=secret)
         short = (tmp_path / "cache-token").read_text().strip()
         for other in ("main", "refs/pull/8"):
@@ -167,3 +190,7 @@ def test_jenkins_builds_with_a_token_for_its_ref_alone(runner, tmp_path):
         runner.shell(build)
         runner.shell(clean)
     runner.assert_second_job_hit(f"refs/heads/{BRANCH}", "refs/pull/7")
+    runner.job("c", **jenkins, CACHECLIENT_SERVER=NO_SERVER)
+    for script in (fetch, trusted, build, clean):
+        runner.shell(script)
+    runner.assert_built()

@@ -24,11 +24,10 @@ def archive() -> bytes:
     digest = hashlib.sha256(repr(sorted(files.items())).encode()).hexdigest()
     files["cacheclient-digest"] = digest[:16].encode()
     content = io.BytesIO()
-    content.write(b"#!/usr/bin/env python3\n")
     with zipfile.ZipFile(content, "w") as members:
         for name in sorted(files):
             members.writestr(zipfile.ZipInfo(name), files[name], zipfile.ZIP_DEFLATED)
-    return content.getvalue()
+    return b"#!/usr/bin/env python3\n" + content.getvalue()
 
 
 def _sources() -> Iterator[tuple[str, bytes]]:

@@ -1,7 +1,8 @@
 name: cacheclient
 description: >-
-  Installs the wrapper from this repository and starts it for the later steps. A composite action has no
-  last step of its own, so end the job with `cacheclient stop`. Other options are CACHECLIENT_* variables.
+  Installs the wrapper from this repository and starts it for the later steps. It needs Python 3.8 or later on
+  PATH; without one, the job builds uncached. A composite action has no last step of its own, so end the job
+  with `cacheclient stop`. Other options are CACHECLIENT_* variables.
 inputs:
   server:
     description: The server's URL.
@@ -15,27 +16,12 @@ inputs:
 runs:
   using: composite
   steps:
-    - id: python
-      uses: actions/setup-python@v6
-      with:
-        python-version: "3.11"
-        update-environment: false
     - name: Install cacheclient
-      shell: bash
-      env:
-        PYTHON: ${{ steps.python.outputs.python-path }}
-      # Only the command goes on PATH, so that the build keeps its own Python.
-      run: |
-        folder="$RUNNER_TEMP/cacheclient"
-        if [ "$RUNNER_OS" = Windows ]; then scripts=Scripts suffix=.exe; else scripts=bin suffix=; fi
-        "$PYTHON" -m venv "$folder"
-        "$folder/$scripts/python" -m pip install --quiet "$GITHUB_ACTION_PATH/../../.."
-        mkdir -p "$folder/command"
-        cp "$folder/$scripts/cacheclient$suffix" "$folder/command/"
-        echo "$folder/command" >> "$GITHUB_PATH"
+      shell: ${{ runner.os == 'Windows' && 'bash' || 'sh' }}  # A container may have no bash.
+      run: sh "$GITHUB_ACTION_PATH/install.sh"
     - name: Start cacheclient
       # Git's bash would put its own folders on the PATH that later steps get.
-      shell: ${{ runner.os == 'Windows' && 'pwsh' || 'bash' }}
+      shell: ${{ runner.os == 'Windows' && 'pwsh' || 'sh' }}
       env:
         CACHECLIENT_SERVER: ${{ inputs.server }}
         CACHECLIENT_TOKEN: ${{ inputs.token || env.CACHECLIENT_TOKEN }}

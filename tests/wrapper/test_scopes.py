@@ -1,5 +1,7 @@
 """What a job reads and writes along its chain, with the real tools."""
 
+import json
+
 import pytest
 
 from cacheclient.context.options import Options
@@ -54,6 +56,8 @@ def test_share_host_compiles_host_objects_once_for_a_matrix(runner, each_tool, g
     both = f'{host} && "$CMAKE_CUDA_COMPILER_LAUNCHER" {tool("nvcc", "12.6")} -c kernel.cu'
     report = runner.build(sources, "--share-host", "--cuda", "12.6", script=both)
     assert (report["hits"], report["languages"]["CUDA"]["misses"]) == (1, 1)
+    reported = json.loads(gateway.seen("/api/v1/jobs/")[0][2])
+    assert (reported["host_hits"], reported["host_misses"], reported["write_only"]) == (1, 0, False)
     stored = [line for line, _, _ in gateway.seen("PUT ") if "~meta" not in line]
     assert stored
     assert all(line.startswith(f"PUT /cache/{project}/12.6/") for line in stored)

@@ -43,6 +43,7 @@ class Channel:
         self.prefetcher = Prefetcher(
             shared.session, shared.spool, shared.ledger, cuda, shared.kind, shared.options.prefetch_size
         )
+        self.results_hit = self.results_made = self.saved_ms = 0
         self._shared = shared
         self._prefetches = shared.options.prefetch_size > 0 and not shared.options.write_only
         self._used: dict[str, None] = {}  # In order of first use.
@@ -72,6 +73,9 @@ class Channel:
         with self._lock:
             self._note_use(key)
             self._other_manifests.pop(key, None)
+            if bodies and not bodies[0].is_manifest:
+                self.results_hit += 1
+                self.saved_ms += bodies[0].compile_ms
             if not bodies:
                 _remember(self._missed_at, key, caller.last_lookup, _MAX_OPEN_MISSES)
             elif bodies[0].is_manifest and (local or len(bodies) > 1):
@@ -93,6 +97,7 @@ class Channel:
         head, read = look_ahead(read, size)
         compile_ms = 0 if is_manifest(head) else round(1000 * (now - began))
         if not is_manifest(head):
+            self.results_made += 1
             shared.account.compiled(began, now)
             shared.reads.audit(self.cuda, key, size, compile_ms)
         if shared.local:

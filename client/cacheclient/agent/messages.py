@@ -96,6 +96,10 @@ class JobReport(NamedTuple):
     errors: int
     seconds: float
     seconds_saved: float = 0
+    write_only: bool = False
+    host_hits: int = 0  # The part that went to the cpu scope, in a job that has another.
+    host_misses: int = 0
+    host_seconds_saved: float = 0
 
 
 class Finish(NamedTuple):
@@ -138,6 +142,7 @@ class Status(NamedTuple):
     packages_missed: int = 0
     fault: str = ""
     slowness: str = ""
+    page: str = ""  # The URL of the job's page on the server.
     refusal: str = ""  # Why the OIDC token bought nothing.
 
     @staticmethod

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import json
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from urllib.parse import quote
 
 from cacheclient.agent import account, folders, helper_front
 from cacheclient.agent.channel import Channel
@@ -27,6 +29,7 @@ from cacheclient.agent.packages import Packages
 from cacheclient.agent.shared import Shared
 from cacheclient.agent.threads import join_all, spawn
 from cacheclient.errors import ServerError
+from cacheserver.protocol.batch import JOB_HEADER
 
 _LAST_CHANCE = account.WHOLE_JOB - account.CEILING
 _LONGEST_STALL = 3.0
@@ -39,7 +42,7 @@ class Agent:
         self._earlier = setup.handover or Handover.first()
         self.shared = shared = Shared(folder, setup, self._earlier.books)
         self._folder, self._session, self._cuda = folder, shared.session, setup.cuda_versions[0]
-        self._is_bypassed = False
+        self._is_bypassed, self._page = False, ""
         if shared.local and shared.local.was_unreachable(shared.session.pool.name):
             shared.reads.presume_down(self._cuda)
         self._greetings = [spawn(self._greet, cuda) for cuda in setup.cuda_versions]
@@ -163,11 +166,22 @@ class Agent:
     def _report_job(self, report: JobReport) -> None:
         status = self._status()
         report = report._replace(
-            errors=report.errors + sum(status.errors.values()), seconds_saved=status.seconds_saved
+            errors=report.errors + sum(status.errors.values()),
+            seconds_saved=status.seconds_saved,
+            write_only=self.shared.options.write_only,
         )
+        if self._cuda != "cpu" and (host := self._channels.get("cpu")):
+            report = report._replace(
+                host_hits=min(host.results_hit, report.hits),
+                host_misses=min(host.results_made, report.misses),
+                host_seconds_saved=min(host.saved_ms / 1000, report.seconds_saved),
+            )
         with suppress(ServerError):  # Only a line on the status page is lost.
             path = f"/api/v1/jobs/{self._session.address(self._cuda).prefix()}"
-            self._session.call("POST", path, report._asdict())
+            content, headers = json.dumps(report._asdict()).encode(), {"Content-Type": "application/json"}
+            with self._session.request("POST", path, content, headers) as response:
+                if job_id := response.getheader(JOB_HEADER):
+                    self._page = f"{self.shared.options.server}/?job={quote(job_id)}"
 
     def _status(self) -> Status:
         ledger, scope = self.shared.ledger, self._session.scopes.get(self._cuda)
@@ -184,5 +198,6 @@ class Agent:
             packages_missed=ledger.counts["packages_missed"],
             fault=ledger.first_fault,
             slowness=ledger.slowness,
+            page=self._page,
             refusal=str(self._session.refusal or ""),
         )

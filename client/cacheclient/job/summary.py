@@ -13,7 +13,7 @@ from cacheclient.agent.messages import Status
 from cacheclient.build import Tally
 from cacheclient.context.origin import default_branch_note
 from cacheclient.job.record import Job
-from cacheserver.protocol.units import format_duration, format_size
+from cacheserver.protocol.units import format_duration, format_percent, format_size
 
 _NOTICEABLE = 1.0  # Seconds.
 
@@ -42,6 +42,7 @@ class Summary(NamedTuple):
     fault: str | None  # What --strict fails on.
     warnings: list[str]
     notes: list[str]
+    page: str | None
 
 
 def summarise(job: Job, tally: Tally, status: Status | None, seconds: float) -> Summary:
@@ -73,6 +74,7 @@ def summarise(job: Job, tally: Tally, status: Status | None, seconds: float) -> 
         fault=fault,
         warnings=_warnings(job, tally, status, fault),
         notes=_notes(job, status, fault),
+        page=status.page or None,
     )
 
 
@@ -167,7 +169,9 @@ def _rows(summary: Summary) -> list[tuple[str, str]]:
     packages = {"vcpkg": summary.packages} if any(summary.packages.values()) else {}
     for language, counts in {**summary.languages, **packages}.items():
         hits, misses = counts["hits"], counts["misses"]
-        rows.append((language, f"{hits} hit, {misses} missed ({100 * hits // max(hits + misses, 1)}%)"))
+        rows.append(
+            (language, f"{hits} hit, {misses} missed ({format_percent(hits / max(hits + misses, 1))})")
+        )
     if summary.seconds_saved:
         rows.append(("saved", f"{format_duration(summary.seconds_saved)} of compile time"))
     if summary.seconds_lost >= _NOTICEABLE:
@@ -182,6 +186,8 @@ def _rows(summary: Summary) -> list[tuple[str, str]]:
         rows.append(("transfers", text + (f"; {moved['dropped']} not stored" if moved["dropped"] else "")))
     if summary.errors:
         rows.append(("cache errors", _listed(summary.errors)))
+    if summary.page:
+        rows.append(("page", summary.page))
     return rows
 
 

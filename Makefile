@@ -6,7 +6,7 @@ VENV := .venv/.installed
 .PHONY: benchmark benchmark-scale benchmark-eviction soak
 
 serve: $(VENV)  ## Serve on loopback from ./data
-	@printf '\n# First, in the shell of your build:\nexport PATH="%s:$$PATH"\n\n' "$$PWD/$(BIN)"
+	@printf '\n: "First, in the shell of your build:"\nexport PATH="%s:$$PATH"\n\n' "$$PWD/$(BIN)"
 	$(BIN)/cacheserver serve --data-dir data
 
 test: tools  ## Run the tests

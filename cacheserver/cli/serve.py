@@ -7,9 +7,10 @@ import socket
 import click
 
 from cacheserver.cli.options import settings_options
+from cacheserver.protocol.scopes import BRANCH_PREFIX
 from cacheserver.settings import sources
 from cacheserver.settings.server import Settings
-from cacheserver.status.paste import paste_lines
+from cacheserver.status.paste import paste_lines, remark
 from cacheserver.telemetry import logs
 
 
@@ -25,12 +26,11 @@ def command(settings: Settings) -> None:
 
     def announce(url: str) -> None:
         if settings.log_format == "text":
-            url = url.replace("//0.0.0.0:", f"//{socket.gethostname()}:").replace(
-                "[::]", socket.gethostname()
-            )
-            click.echo(
-                f"\n{paste_lines(url, tokens=bool(settings.auth_key_file))}\n\n# Status page: {url}/\n"
-            )
+            host = socket.gethostname()
+            url = settings.public_url or url.replace("//0.0.0.0:", f"//{host}:").replace("[::]", host)
+            branch = settings.default_branch.removeprefix(BRANCH_PREFIX)
+            lines = paste_lines(url, project=None, branch=branch, tokens=bool(settings.auth_key_file))
+            click.echo(f"\n{lines}\n\n{remark(f'Status page: {url}/')}\n")
 
     logs.configure(settings.log_format, settings.log_level)
     if hints := list(sources.misspelt_variables(os.environ)):

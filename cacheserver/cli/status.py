@@ -18,6 +18,8 @@ from cacheserver.status.text import render_text
 @click.option("--project", help="Only this project.")
 @click.option("--cuda", help="Only this CUDA version.")
 @click.option("--ref", help="Only this branch or ref.")
+@click.option("--name", help="Only jobs with this in their name.")
+@click.option("--page", help="Which twenty jobs to list; 1 has the newest.")
 @click.option("--json", "as_json", is_flag=True, help="Print the whole report as JSON.")
 def command(api: Api, as_json: bool, **query: str | None) -> None:
     """Show a replica's hit rate, recent jobs and storage."""

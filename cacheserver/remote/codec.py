@@ -4,6 +4,7 @@
     checkpoint part ::= sealed(table)
     checkpoint head ::= sealed([number of parts, [pack name, ...]])
     purge           ::= sealed([project, cuda, ref, key, writer, horizon])
+    jobs            ::= sealed([{field of status.jobs.Job: value, ...}, ...])
 
     sealed(value)   ::= body sha256(body):32 body_size:u32 format:u16 "CSRV"       (little-endian)
     body            ::= zstd(msgpack(value))

@@ -1,6 +1,7 @@
 """The names of our objects. Anything else in the bucket is somebody else's, and is left alone.
 
     v1/checkpoints/<stamp>/<part number | head>
+    v1/jobs/<stamp>
     v1/packs/<stamp>.<long | short>.<project>
     v1/purges/<stamp>.<project>
     stamp ::= <UTC time, as 20260131T235959Z> "-" <16 random hex digits>
@@ -16,7 +17,7 @@ from typing import NamedTuple
 
 CHECKPOINTS = "v1/checkpoints/"
 PACKS_AND_PURGES = "v1/p"
-PACKS, PURGES = "v1/packs/", "v1/purges/"
+JOBS, PACKS, PURGES = "v1/jobs/", "v1/packs/", "v1/purges/"
 HEAD = "head"
 
 _STAMP = r"[0-9]{8}T[0-9]{6}Z-[0-9a-f]{16}"
@@ -65,6 +66,14 @@ def purge_name(now: float, project: str) -> str:
 def purged_project(name: str) -> str | None:
     match = _PURGE.fullmatch(name)
     return match[1] if match else None
+
+
+def jobs_name(now: float) -> str:
+    return JOBS + _stamp(now)
+
+
+def is_jobs(name: str) -> bool:
+    return bool(re.fullmatch(JOBS + _STAMP, name))
 
 
 def checkpoint_folder(now: float) -> str:

@@ -1,12 +1,16 @@
 """One replica's storage, put together, with the background work that keeps it in order."""
 
+import asyncio
+import contextlib
 import time
 from collections.abc import Callable
 from functools import partial
 
 from cacheserver.local.store import LocalStore
+from cacheserver.model.limits import WAIT_SECONDS
 from cacheserver.model.records import Purge
 from cacheserver.model.uses import Observer
+from cacheserver.remote.job_exchange import JobExchange
 from cacheserver.remote.objects import ObjectStore
 from cacheserver.remote.tier import RemoteTier
 from cacheserver.replica import purging
@@ -17,6 +21,7 @@ from cacheserver.replica.reading import Reader
 from cacheserver.replica.writing import Writer
 from cacheserver.settings.server import Settings
 from cacheserver.status.history import History
+from cacheserver.status.jobs import Job
 from cacheserver.status.report import S3Storage, Storage
 from cacheserver.telemetry.metrics import Metrics, UseMetrics
 from cacheserver.telemetry.trace import TraceWriter
@@ -39,6 +44,9 @@ class Replica:
         self.store = store = LocalStore(settings, metrics, clock)
         self.remote = RemoteTier(objects, store, settings, metrics, clock) if objects else None
         self.history = History(store.directory.history, settings.history_limit)
+        self.job_exchange = (
+            JobExchange(self.remote.bucket, self.history, settings.s3_ttl) if self.remote else None
+        )
         self._trace = (
             TraceWriter(store.directory.trace, settings.trace_limit) if settings.trace_limit else None
         )
@@ -61,6 +69,8 @@ class Replica:
         background.every(86400, partial(store.sweep, rest=_SWEEP_REST))
         for seconds, work, first in self.remote.routines() if self.remote else ():
             background.every(seconds, work, first=first)
+        if self.job_exchange:
+            background.every(1, self.job_exchange.tend)
 
     async def stop(self, drain_seconds: float) -> None:
         """A step that fails is logged, and the others still run."""
@@ -68,11 +78,21 @@ class Replica:
         if self.remote:
             await self.background.attempt(partial(self.remote.drain, drain_seconds))
             await self.background.attempt(self.remote.close)
+        await self.background.attempt(self._share_last_jobs)
         for step in (self._write_telemetry, self.store.save_policy, self.history.save, self.store.close):
             await self.background.attempt(step)
 
     async def purge(self, rule: Purge, dry_run: bool) -> purging.Purged:
         return await purging.purge(self.store, self.remote, rule, self._clock, dry_run=dry_run)
+
+    async def add_job(self, job: Job) -> None:
+        await self.history.add_job(job)
+        if self.job_exchange:
+            self.job_exchange.note_new_job()
+
+    async def refresh_jobs(self) -> None:
+        if self.job_exchange:
+            await self.job_exchange.refresh()
 
     def flush(self) -> None:
         """Brings the metrics, the history and the trace up to date."""
@@ -94,7 +114,9 @@ class Replica:
             age, lag = remote.uploader.backlog_age, remote.follower.lag
             url, problem = str(settings.s3_url), remote.bucket.problem
             used, packs, backlog = remote.expirer.used, remote.expirer.packs, self.store.catalog.backlog_size
-            s3 = S3Storage(url, used, settings.s3_size, packs, backlog, age, lag, problem)
+            s3 = S3Storage(
+                url, used, settings.s3_size, packs, backlog, age, lag, problem, remote.follower.has_listed
+            )
             metrics.s3_used.set(used)
             metrics.s3_size.set(settings.s3_size)
             metrics.s3_packs.set(packs)
@@ -104,6 +126,12 @@ class Replica:
             metrics.s3_clock_skew.set(remote.bucket.objects.skew)
         sizes = usage.disk_bytes, settings.disk_size, memory.used, memory.size
         return Storage(*sizes, usage.blobs, settings.eviction, self._started_at, s3)
+
+    async def _share_last_jobs(self) -> None:
+        if self.job_exchange:
+            await self.job_exchange.close()
+            with contextlib.suppress(TimeoutError):  # Then the next start shares them.
+                await asyncio.wait_for(self.job_exchange.flush(), WAIT_SECONDS)
 
     async def _load(self) -> None:
         await self.store.load()

@@ -36,6 +36,9 @@ class Settings:
     listen: values.Listen = _setting(
         values.listen, "127.0.0.1:8080", "HOST:PORT", "Where to listen. Port 0 takes a free one."
     )
+    public_url: str | None = _optional(
+        values.http_url, "URL", "The address in the lines to paste, when a proxy hides it."
+    )
     data_dir: Path = _setting(values.path, "~/.cache/cacheserver", "DIR", "The one folder that is written.")
     disk_size: int = _setting(
         values.size(MIB),

@@ -1,10 +1,10 @@
-"""This replica's traffic over time and its recent jobs, kept across restarts in one small file."""
+"""This replica's traffic over time, and recent jobs, kept across restarts in one small file."""
 
 import asyncio
 import logging
 import threading
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
@@ -13,6 +13,7 @@ from cacheserver.model.records import Kind
 from cacheserver.model.uses import Chain, Use
 from cacheserver.protocol.scopes import Scope
 from cacheserver.status.jobs import Job
+from cacheserver.status.journal import Journal
 from cacheserver.status.series import Series, merge_idle_rows
 from cacheserver.status.snapshot import Snapshot, decode, encode
 
@@ -36,7 +37,10 @@ class History:
         self._changed = False
         self._failing = False
         self._writing = threading.Lock()  # A cancelled save's thread may still be at work.
-        self._table, self._jobs = self._load()
+        self._saving = asyncio.Lock()  # So that the journal is cleared only of jobs that were saved.
+        self._table, self.jobs = self._load()
+        self._journal = Journal(path.with_name(path.name + ".jobs"))
+        self.merge_jobs(self._journal.read())
 
     def hits(self, uses: Sequence[Use]) -> None:
         for (chain, minute, kind), run in groupby(uses, lambda use: (use.chain, use.now // 60, use.kind)):
@@ -56,22 +60,38 @@ class History:
     def deleted(self, now: float, chain: Chain, key: str) -> None:
         """Changes no hit rate."""
 
-    def add_job(self, job: Job) -> None:
+    async def add_job(self, job: Job) -> None:
+        """Returns once the job would survive a killed process, if the disk has room."""
+        async with self._saving:
+            self.merge_jobs([job])
+            if self._journal.append(job):
+                return
+        await self.save()
+
+    def merge_jobs(self, jobs: Iterable[Job]) -> None:
         """When there are too many, the project with the most loses its oldest."""
+        known = {job.id for job in self.jobs}
+        if not (new := {job.id: job for job in jobs if job.id not in known}):
+            return
         self._changed = True
-        self._jobs.append(job)
-        if len(self._jobs) > MAX_JOBS:
-            [(busiest, _)] = Counter(job.project for job in self._jobs).most_common(1)
-            self._jobs.remove(next(job for job in self._jobs if job.project == busiest))
+        self.jobs = sorted([*self.jobs, *new.values()], key=lambda job: job.ended_at)
+        counts = Counter(job.project for job in self.jobs)
+        while len(self.jobs) > MAX_JOBS:
+            busiest = max(counts, key=lambda project: (counts[project], project))
+            del self.jobs[next(place for place, job in enumerate(self.jobs) if job.project == busiest)]
+            counts[busiest] -= 1
 
     def snapshot(self) -> Snapshot:
         """A copy that another thread may read and change."""
-        self._settle()
-        return Snapshot({scope: series.copy() for scope, series in self._table.items()}, list(self._jobs))
+        self._add_pending()
+        return Snapshot({scope: series.copy() for scope, series in self._table.items()}, list(self.jobs))
 
     async def save(self) -> None:
-        if not self._changed:
-            return
+        async with self._saving:
+            if self._changed:
+                await self._save()
+
+    async def _save(self) -> None:
         self._changed = False
         try:
             await asyncio.to_thread(self._write, self.snapshot())
@@ -84,23 +104,24 @@ class History:
             self._changed = self._failing = True
         else:
             self._failing = False
+            self._journal.clear()
 
     def _counts(self, now: float, chain: Chain) -> list[int]:
         if not 0 <= now - self._minute < 60:
-            self._settle()
+            self._add_pending()
             self._minute = now // 60 * 60
         scope = chain.scopes[0]
         counts = self._pending.get(scope)
         if counts is None:
             if len(self._pending) >= _MAX_PENDING:
-                self._settle()
+                self._add_pending()
             if scope not in self._table:
                 self._table[scope] = Series(chain.long_lived[0])
             counts = self._pending[scope] = [0, 0, 0]
         self._changed = True
         return counts
 
-    def _settle(self) -> None:
+    def _add_pending(self) -> None:
         for scope, (hits, misses, saved_ms) in self._pending.items():
             self._table[scope].add(self._minute, (hits, misses, saved_ms))
         self._pending.clear()

@@ -1,22 +1,40 @@
 """What the wrapper reports at a job's end, and which jobs did worse than usual. No I/O."""
 
+import hashlib
+import re
+import secrets
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping
+from fractions import Fraction
 from statistics import median
 from typing import Any, NamedTuple
 
 from cacheserver.model.errors import BadRequestError
 from cacheserver.protocol.scopes import Scope
 
-_MAX_TEXT = 120
+JOB_ID = re.compile(r"[0-9a-f]{16}")
+MAX_CAUSES = 20
+
+_MAX_TEXT = 200
 _MAX_NUMBER = 10**9
 _PEERS = 10  # A job is compared with this many earlier ones.
-_FALL = 0.3  # A hit rate that is this far below the usual one fell,
+_FALL = Fraction(3, 10)  # A hit rate that is this far below the usual one fell,
 _FEWEST_MISSES = 5  # unless the job compiled next to nothing.
+# Controls, line and paragraph separators, what overrides the direction of text, and surrogates.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+class Cause(NamedTuple):
+    """Why some of a job's compiles missed."""
+
+    kind: str  # Such as "header".
+    subject: str  # Such as the header's name.
+    files: int
+    seconds: float
 
 
 class Job(NamedTuple):
-    """The fields are stored in this order."""
+    """The fields are stored in this order. A new one goes last, with a default."""
 
     ended_at: float
     project: str
@@ -30,6 +48,16 @@ class Job(NamedTuple):
     errors: int
     seconds: float
     seconds_saved: float
+    id: str = ""
+    write_only: bool = False
+    # The part of the figures above that `--share-host` sent to the cpu scope.
+    host_hits: int = 0
+    host_misses: int = 0
+    host_seconds_saved: float = 0
+    causes: tuple[Cause, ...] = ()  # The costliest first.
+
+    def as_mapping(self) -> dict[str, Any]:
+        return self._asdict() | {"causes": [cause._asdict() for cause in self.causes]}
 
 
 def hit_rate(hits: int, misses: int) -> float | None:
@@ -37,45 +65,91 @@ def hit_rate(hits: int, misses: int) -> float | None:
 
 
 def read_job(now: float, scope: Scope, body: Mapping[str, Any]) -> Job:
-    def text(name: str) -> str:
-        value = body.get(name, "")
-        if not isinstance(value, str):
-            raise BadRequestError(f"bad job: {name!r} must be a string")
-        return printable(value[:_MAX_TEXT])
-
-    def number(name: str, *types: type) -> Any:
-        value = body.get(name, 0)
-        if type(value) not in types or not 0 <= value <= _MAX_NUMBER:
-            what = "a number" if float in types else "a whole number"
-            raise BadRequestError(f"bad job: {name!r} must be {what} from 0 to {_MAX_NUMBER}")
-        return value
-
+    """Fields that this version does not know are passed over."""
+    hits, misses = _number(body, "hits", int), _number(body, "misses", int)
+    if not isinstance(write_only := body.get("write_only", False), bool):
+        raise BadRequestError("bad job: 'write_only' must be true or false")
     return Job(
         now,
         *scope,
-        name=text("name"),
-        tool=text("tool"),
-        hits=number("hits", int),
-        misses=number("misses", int),
-        uncacheable=number("uncacheable", int),
-        errors=number("errors", int),
-        seconds=number("seconds", int, float),
-        seconds_saved=number("seconds_saved", int, float),
+        name=_text(body, "name"),
+        tool=_text(body, "tool"),
+        hits=hits,
+        misses=misses,
+        uncacheable=_number(body, "uncacheable", int),
+        errors=_number(body, "errors", int),
+        seconds=_number(body, "seconds", int, float),
+        seconds_saved=_number(body, "seconds_saved", int, float),
+        id=secrets.token_hex(8),
+        write_only=write_only,
+        host_hits=min(_number(body, "host_hits", int), hits),
+        host_misses=min(_number(body, "host_misses", int), misses),
+        host_seconds_saved=_number(body, "host_seconds_saved", int, float),
+        causes=_causes(body.get("causes", [])),
     )
+
+
+def restore_job(stored: Any) -> Job:
+    """Reads what `Job.as_mapping` gave. Raises ValueError."""
+    match stored:
+        case {"id": str(job_id), "ended_at": int() | float() as ended_at} if (
+            JOB_ID.fullmatch(job_id) and 0 < ended_at < 1 << 40
+        ):
+            names = [stored.get(field) for field in Scope._fields]
+            if all(isinstance(name, str) for name in names):
+                try:
+                    return read_job(ended_at, Scope(*map(str, names)), stored)._replace(id=job_id)
+                except BadRequestError as error:
+                    raise ValueError(str(error)) from None
+    raise ValueError("it is no job")
 
 
 def printable(text: str) -> str:
     """Without what would steer a terminal, reverse a line or fail to encode."""
-    return "".join(character if character.isprintable() else "\ufffd" for character in text)
+    return _UNSAFE.sub("\ufffd", text)
 
 
 def judged(jobs: Iterable[Job]) -> Iterator[tuple[Job, float | None, bool]]:
     """Each job, with the usual hit rate of the like-named jobs before it, and whether it fell below that."""
-    peers: dict[tuple[str, str, str], deque[float]] = defaultdict(lambda: deque(maxlen=_PEERS))
+    peers: dict[tuple[str, str, str], deque[Fraction]] = defaultdict(lambda: deque(maxlen=_PEERS))
     for job in jobs:
         earlier = peers[job.project, job.cuda, job.name]
-        rate, usual = hit_rate(job.hits, job.misses), median(earlier) if earlier else None
-        fell = rate is not None and usual is not None and usual - rate >= _FALL
-        yield job, usual, fell and job.misses >= _FEWEST_MISSES
-        if rate is not None:
-            earlier.append(rate)
+        usual, fell = median(earlier) if earlier else None, False
+        if job.hits + job.misses and not job.write_only:
+            earlier.append(rate := Fraction(job.hits, job.hits + job.misses))
+            fell = usual is not None and usual - rate >= _FALL and job.misses >= _FEWEST_MISSES
+        yield job, None if usual is None else float(usual), fell
+
+
+def _text(body: Mapping[str, Any], name: str) -> str:
+    """A long text is cut, and ends in a digest, so that two that differ stay different."""
+    value = body.get(name, "")
+    if not isinstance(value, str):
+        raise BadRequestError(f"bad job: {name!r} must be a string")
+    if len(value) > _MAX_TEXT:
+        digest = hashlib.sha256(value.encode(errors="replace")).hexdigest()[:8]
+        value = f"{value[: _MAX_TEXT - 10]}… {digest}"
+    return printable(value)
+
+
+def _number(body: Mapping[str, Any], name: str, *types: type) -> Any:
+    value = body.get(name, 0)
+    if type(value) not in types or not 0 <= value <= _MAX_NUMBER:
+        what = "a number" if float in types else "a whole number"
+        raise BadRequestError(f"bad job: {name!r} must be {what} from 0 to {_MAX_NUMBER}")
+    return value
+
+
+def _causes(listed: object) -> tuple[Cause, ...]:
+    if not isinstance(listed, list | tuple) or not all(isinstance(each, dict) for each in listed):
+        raise BadRequestError("bad job: 'causes' must be a list of objects")
+    causes = [
+        Cause(
+            _text(each, "kind"),
+            _text(each, "subject"),
+            _number(each, "files", int),
+            _number(each, "seconds", int, float),
+        )
+        for each in listed
+    ]
+    return tuple(sorted(causes, key=lambda cause: -cause.seconds)[:MAX_CAUSES])

@@ -1,5 +1,6 @@
 """The report that `/api/v1/status` returns, and that the page and the terminal draw. No I/O."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 from cacheserver import __version__
 from cacheserver.model.errors import BadRequestError
 from cacheserver.protocol.scopes import Scope, SpellingError, normalise_cuda, normalise_project, normalise_ref
-from cacheserver.status.jobs import hit_rate, judged
+from cacheserver.status.jobs import JOB_ID, Job, hit_rate, judged, printable
 from cacheserver.status.series import NOTHING, PERIODS, Counts, total
 from cacheserver.status.snapshot import Snapshot
 
@@ -17,6 +18,7 @@ Slots = dict[int, Counts]
 
 DEFAULT_PERIOD = "24h"
 _SCOPES_WITH_SERIES = 50
+_EARLIER_JOBS = 10
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class S3Storage:
     backlog_age: float
     follow_lag: float
     problem: str | None
+    was_read: bool = True
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,9 @@ class Query(NamedTuple):
     project: str | None = None
     cuda: str | None = None
     ref: str | None = None
+    name: str | None = None  # Part of a job's name, in any case.
+    job: str | None = None  # A job's id.
+    page: int = 1  # Of jobs. The report has them all.
 
     def matches(self, project: str, cuda: str, ref: str) -> bool:
         return self.project in (None, project) and self.cuda in (None, cuda) and self.ref in (None, ref)
@@ -62,12 +68,19 @@ def read_query(given: Mapping[str, str]) -> Query:
     period = given.get("period") or DEFAULT_PERIOD
     if period not in PERIODS:
         raise BadRequestError(f"bad period {period!r}: use {', '.join(PERIODS)}")
+    if not re.fullmatch(r"[1-9][0-9]{0,5}", page := given.get("page") or "1"):
+        raise BadRequestError(f"bad page {page!r}: use a whole number from 1")
+    if (job := given.get("job") or None) and not JOB_ID.fullmatch(job):
+        raise BadRequestError(f"bad job {job!r}: an id has 16 hex digits")
     try:
         return Query(
             period,
             field("project", normalise_project),
             field("cuda", normalise_cuda),
             field("ref", normalise_ref),
+            field("name", printable),
+            job,
+            int(page),
         )
     except SpellingError as error:
         raise BadRequestError(str(error)) from None
@@ -81,6 +94,14 @@ def build_report(snapshot: Snapshot, query: Query, now: float, storage: Storage 
         slots = {slot: counts for slot, counts in series.slots[query.period].items() if slot in window}
         if slots and query.matches(*scope):
             rows[scope] = slots
+    jobs = [
+        job
+        for job in snapshot.jobs
+        if job.ended_at >= window.start * period.step and query.matches(job.project, job.cuda, job.ref)
+    ]
+    in_cpu_scope = (
+        _add_shared_host_compiles(rows, jobs, period.step) if query.cuda not in (None, "cpu") else 0
+    )
     totals = {scope: total(slots.values()) for scope, slots in rows.items()}
 
     def over_time(*parts: Slots) -> list[Report]:
@@ -98,23 +119,62 @@ def build_report(snapshot: Snapshot, query: Query, now: float, storage: Storage 
     scopes = _busiest_first([{**scope._asdict(), **_figures(counts)} for scope, counts in totals.items()])
     for row in scopes[:_SCOPES_WITH_SERIES]:
         row["series"] = over_time(rows[Scope(row["project"], row["cuda"], row["ref"])])
-    jobs = [
-        {**job._asdict(), "hit_rate": hit_rate(job.hits, job.misses), "usual_hit_rate": usual, "fell": fell}
-        for job, usual, fell in judged(snapshot.jobs)
-        if job.ended_at >= window.start * period.step and query.matches(job.project, job.cuda, job.ref)
-    ]
     return {
         "version": __version__,
         "now": now,
         "query": query._asdict(),
         "step": period.step,
-        "total": {**_figures(total(totals.values())), "series": over_time(*rows.values())},
+        "total": {
+            **_figures(total(totals.values())),
+            "write_only": sum(job.misses for job in jobs if job.write_only),
+            "in_cpu_scope": in_cpu_scope,
+            "series": over_time(*rows.values()),
+        },
         "projects": grouped("project"),
         "cuda_versions": grouped("cuda"),
         "scopes": scopes,
-        "jobs": jobs[::-1],
+        **_job_lists(snapshot.jobs, jobs, query),
         "storage": asdict(storage) if storage else None,
     }
+
+
+def _add_shared_host_compiles(rows: dict[Scope, Slots], jobs: list[Job], step: int) -> int:
+    """Their traffic is the cpu scope's, so narrowing to the job's CUDA version would lose it. Counts them."""
+    added = 0
+    for job in jobs:
+        if not job.write_only and job.host_hits + job.host_misses:
+            slots = rows.setdefault(Scope(job.project, job.cuda, job.ref), {})
+            slot, counts = (
+                int(job.ended_at // step),
+                (job.host_hits, job.host_misses, round(job.host_seconds_saved * 1000)),
+            )
+            slots[slot] = total((slots.get(slot, NOTHING), counts))
+            added += job.host_hits + job.host_misses
+    return added
+
+
+def _job_lists(every_job: list[Job], in_view: list[Job], query: Query) -> Report:
+    """Newest first. Only a job that is asked for by its id comes with its causes and the jobs before it."""
+    verdicts = {job.id: (usual, fell) for job, usual, fell in judged(every_job)}
+
+    def described(job: Job) -> Report:
+        usual, fell = verdicts[job.id]
+        fields = job._asdict() | {"usual_hit_rate": usual, "fell": fell}
+        del fields["causes"]
+        return fields | {"hit_rate": None if job.write_only else hit_rate(job.hits, job.misses)}
+
+    if not query.job:
+        part = (query.name or "").casefold()
+        return {"jobs": [described(job) for job in reversed(in_view) if part in job.name.casefold()]}
+    for place, job in enumerate(every_job):
+        if job.id == query.job:
+            kind = job.project, job.cuda, job.name
+            earlier = [each for each in every_job[:place] if (each.project, each.cuda, each.name) == kind]
+            return {
+                "jobs": [described(job) | {"causes": job.as_mapping()["causes"]}],
+                "earlier_jobs": list(map(described, earlier[::-1][:_EARLIER_JOBS])),
+            }
+    return {"jobs": [], "earlier_jobs": []}
 
 
 def _figures(counts: Counts) -> Report:

@@ -2,11 +2,12 @@
 
     file   ::= "CSHIST" version:u8 zstd(row* nil job*)          (the frame has a checksum)
     row    ::= msgpack [project, cuda, ref, long_lived, latest, {period: {slot: [hits, misses, saved_ms]}}]
-    job    ::= msgpack [the fields of Job]
+    job    ::= msgpack [the fields of Job]                      (version 1 has the first twelve)
 
 Rows are packed one by one, so that a thread that encodes never holds the interpreter's lock for long.
 """
 
+import hashlib
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -14,10 +15,11 @@ import msgpack
 import zstandard
 
 from cacheserver.protocol.scopes import Scope
-from cacheserver.status.jobs import Job
+from cacheserver.status.jobs import Cause, Job
 from cacheserver.status.series import PERIODS, Series, merge_idle_rows
 
-_HEADER = b"CSHIST\x01"
+_HEADER = b"CSHIST\x02"
+_READABLE = b"CSHIST\x01", _HEADER
 
 
 class Snapshot(NamedTuple):
@@ -42,7 +44,7 @@ def encode(snapshot: Snapshot, max_bytes: int) -> bytes:
 
 def decode(data: bytes) -> Snapshot:
     """Raises ValueError for anything that `encode` did not write."""
-    if not data.startswith(_HEADER):
+    if not data.startswith(_READABLE):
         raise ValueError("it is not in a format that this version reads")
     try:
         items = msgpack.Unpacker(use_list=False, strict_map_key=False)
@@ -54,6 +56,11 @@ def decode(data: bytes) -> Snapshot:
             Scope(*scope): Series(long_lived, latest, {name: slots[name] for name in PERIODS})
             for *scope, long_lived, latest, slots in takewhile(bool, items)
         }
-        return Snapshot(table, [Job(*item) for item in items])
+        return Snapshot(table, [_completed(Job(*item)) for item in items])
     except (zstandard.ZstdError, msgpack.UnpackException, TypeError, KeyError) as error:
         raise ValueError(f"it is damaged ({error})") from None
+
+
+def _completed(job: Job) -> Job:
+    job_id = job.id or hashlib.sha256(repr(job).encode()).hexdigest()[:16]
+    return job._replace(id=job_id, causes=tuple(Cause(*cause) for cause in job.causes))

@@ -1,16 +1,21 @@
 """A report, for a terminal."""
 
+from cacheserver.protocol.units import format_percent as percent
 from cacheserver.status import wording
 from cacheserver.status.jobs import printable
 from cacheserver.status.paste import paste_lines
 from cacheserver.status.report import Report
-from cacheserver.status.wording import count, duration, name, percent
+from cacheserver.status.wording import count, duration, name
 
 _ROWS = 20
 _LEVELS = "▁▂▃▄▅▆▇█"
 
 
 def render_text(report: Report, url: str) -> str:
+    # A server of the first release sends no field that was added since.
+    report = {"default_branch": "main", **report}
+    report["query"] = {"name": None, "page": 1, **report["query"]}
+    report["total"] = {"write_only": 0, "in_cpu_scope": 0, **report["total"]}
     total, advice = report["total"], wording.advice(report)
     parts = [f"cacheserver {report['version']} at {url} ({wording.subject(report)})"]
     if not advice:
@@ -22,13 +27,14 @@ def render_text(report: Report, url: str) -> str:
             ["Hit rate", percent(total["hit_rate"]), rates, counts],
             ["Compile time saved", duration(total["seconds_saved"]), saved, ""],
         ]
-        parts += [_table(headline), _scopes(report), _jobs(report)]
+        parts += [_table(headline), *wording.total_notes(report), _scopes(report), _jobs(report)]
     if storage := report["storage"]:
         parts.append(_table([[gauge.title, gauge.text, gauge.note] for gauge in wording.gauges(storage)]))
         if storage["s3"] and storage["s3"]["problem"]:
             parts.append(f"S3 problem: {printable(storage['s3']['problem'])}")
     if advice:
-        parts += [advice, paste_lines(url, project=report["query"]["project"], tokens=report["tokens"])]
+        project, branch = report["query"]["project"], report["default_branch"]
+        parts += [advice, paste_lines(url, project=project, branch=branch, tokens=report["tokens"])]
     return "\n\n".join(part for part in parts if part)
 
 
@@ -46,12 +52,22 @@ def _jobs(report: Report) -> str:
             *_row(job),
             count(job["errors"]),
             wording.ago(report["now"] - job["ended_at"]),
-            f"<- fell from {percent(job['usual_hit_rate'])}" if job["fell"] else "",
+            _remark(job),
         ]
-        for job in wording.shown_jobs(report, _ROWS)
+        for job in wording.shown_jobs(report)
     ]
     heading = ["JOB", "PROJECT", "CUDA", "REF", "HIT RATE", "HITS", "MISSES", "ERRORS", "ENDED", ""]
-    return _table([heading, *rows]) if rows else ""
+    if not rows:
+        return ""
+    paging = wording.paging(report)
+    more = f"\n{paging.text} See others with --page or --name." if paging.pages > 1 else ""
+    return _table([heading, *rows]) + more
+
+
+def _remark(job: Report) -> str:
+    if job.get("write_only"):
+        return "write-only"
+    return f"<- fell from {percent(job['usual_hit_rate'])}" if job["fell"] else ""
 
 
 def _row(row: Report) -> list[str]:

@@ -8,19 +8,20 @@ from cacheserver.status.jobs import printable
 from cacheserver.status.report import Report
 from cacheserver.status.series import PERIODS
 
+JOBS_PER_PAGE = 20
+
+
+class Paging(NamedTuple):
+    page: int
+    pages: int
+    text: str
+
 
 class Gauge(NamedTuple):
     title: str
     text: str
     note: str
     share: float | None  # Of the limit, where there is one.
-
-
-def percent(rate: float | None) -> str:
-    """Only a perfect rate reads 100%, and only no hit at all reads 0%."""
-    if rate is None:
-        return "–"
-    return f"{rate:.0%}" if rate in (0, 1) else f"{min(max(rate, 0.01), 0.99):.0%}"
 
 
 def count(number: int, noun: str = "") -> str:
@@ -48,10 +49,31 @@ def subject(report: Report) -> str:
     return ", ".join([*chosen, PERIODS[query["period"]].title])
 
 
-def shown_jobs(report: Report, limit: int) -> list[Report]:
-    """The newest, and older ones that fell: on a busy server those would scroll away within minutes."""
-    jobs = report["jobs"]
-    return [*jobs[:limit], *[job for job in jobs[limit:] if job["fell"]][:limit]]
+def paging(report: Report, size: int = JOBS_PER_PAGE) -> Paging:
+    total = len(report["jobs"])
+    pages = max(-(-total // size), 1)
+    page = min(report["query"]["page"], pages)
+    return Paging(page, pages, f"Jobs {(page - 1) * size + 1:,} to {min(page * size, total):,} of {total:,}.")
+
+
+def shown_jobs(report: Report, size: int = JOBS_PER_PAGE) -> list[Report]:
+    """One page. The first also has older jobs that fell: on a busy server those would scroll away."""
+    jobs: list[Report] = report["jobs"]
+    page = paging(report, size).page
+    fallen = [job for job in jobs[size:] if job["fell"]][:size] if page == 1 else []
+    return [*jobs[(page - 1) * size : page * size], *fallen]
+
+
+def total_notes(report: Report) -> list[str]:
+    total, notes = report["total"], []
+    if total["write_only"]:
+        compiles = count(total["hits"] + total["misses"] + total["write_only"], "compile")
+        notes.append(f"{compiles} in all: write-only jobs made {total['write_only']:,}, and asked for none.")
+    if total["in_cpu_scope"]:
+        notes.append(
+            f"With {count(total['in_cpu_scope'], 'host compile')} that --share-host sent to the cpu scope."
+        )
+    return notes
 
 
 def gauges(storage: Report) -> list[Gauge]:
@@ -68,7 +90,7 @@ def gauges(storage: Report) -> list[Gauge]:
     if not (s3 := storage["s3"]):
         return [*local, Gauge("S3", "not used", "entries live on this disk only", None)]
     backlog = f"oldest {duration(s3['backlog_age'])}" if s3["backlog_bytes"] else "all uploaded"
-    lag = f"bucket read {ago(s3['follow_lag'])}"
+    lag = f"bucket read {ago(s3['follow_lag'])}" if s3.get("was_read", True) else "bucket not read yet"
     return [
         *local,
         usage("S3", s3["used"], s3["size"], f"{count(s3['packs'], 'pack')} in {s3['url']}"),
@@ -78,13 +100,10 @@ def gauges(storage: Report) -> list[Gauge]:
 
 def advice(report: Report) -> str | None:
     """What to do when there is nothing to show."""
-    if report["scopes"] or report["jobs"]:
+    if report["scopes"] or report["jobs"] or report["query"]["name"]:
         return None
-    if (
-        report["storage"]
-        and not report["storage"]["blobs"]
-        and not (report["storage"]["s3"] or {}).get("packs")
-    ):
+    storage = report["storage"]
+    if storage and not storage["blobs"] and not (storage["s3"] and storage["s3"]["packs"]):
         return (
             "The cache is empty. Paste the lines below into a build: its first run stores, and the next hits."
         )

@@ -31,9 +31,10 @@ from cacheserver.web.access import Access
 from cacheserver.web.buffers import Buffers
 from cacheserver.web.connection import Connections
 from cacheserver.web.dispatch import Dispatcher
-from cacheserver.web.routes import batches, operation, status, tokens
+from cacheserver.web.routes import batches, operation, tokens
 from cacheserver.web.routes.agents import AgentRoutes
 from cacheserver.web.routes.entries import EntryRoutes
+from cacheserver.web.routes.status import StatusRoutes
 from cacheserver.web.routes.wrapper import WrapperRoutes
 from cacheserver.web.routing import Router
 from cacheserver.web.sending import Sender
@@ -150,7 +151,7 @@ class Service:
             *AgentRoutes(access, replica.reader, replica.accounting, settings.entry_limit).routes(),
             *batches.routes(access, replica.reader, sender, metrics),
             *tokens.routes(self._gate, {name: project.oidc for name, project in settings.projects.items()}),
-            *status.routes(access, replica),
+            *StatusRoutes(access, replica, settings, metrics).routes(),
             *WrapperRoutes().routes(),
         ]
         dispatcher = Dispatcher(Router(routes), entries, metrics, replica.background.report)

@@ -100,9 +100,9 @@ def test_folding_fits_any_limit_and_never_moves_counts_to_another_project(scopes
 
 
 def test_a_busy_project_does_not_push_out_the_jobs_of_a_quiet_one(history):
-    history.add_job(job(scope=pull(1, "quiet")))
+    history.merge_jobs([job(scope=pull(1, "quiet"))])
     for number in range(MAX_JOBS + 50):
-        history.add_job(job(name=str(number)))
+        history.merge_jobs([job(name=str(number))])
     jobs = report(history)["jobs"]
     assert len(jobs) == MAX_JOBS
     assert (jobs[0]["name"], jobs[-1]["project"]) == (str(MAX_JOBS + 49), "quiet")
@@ -110,7 +110,7 @@ def test_a_busy_project_does_not_push_out_the_jobs_of_a_quiet_one(history):
 
 async def test_it_survives_a_restart(history, path):
     build(history, NOON, MAIN, hits=3, misses=1)
-    history.add_job(job(name="ünï", hits=3, seconds=1.5))
+    history.merge_jobs([job(name="ünï", hits=3, seconds=1.5)])
     await history.save()
     again = History(path, 1 << 20)
     assert report(again) == report(history)
@@ -124,7 +124,7 @@ async def test_a_small_limit_costs_detail_and_no_count(path, at_start):
     for _ in range(400):
         scope = pull(noise.getrandbits(200))
         build(history, NOON - noise.randrange(3000), scope, hits=2, misses=1)
-        history.add_job(job(scope=scope, name=noise.randbytes(40).hex()))
+        history.merge_jobs([job(scope=scope, name=noise.randbytes(40).hex())])
     await history.save()
     again = report(History(path, 10 << 10))
     assert path.stat().st_size <= 4096
@@ -135,7 +135,7 @@ async def test_a_small_limit_costs_detail_and_no_count(path, at_start):
 
 async def test_any_damage_gives_an_empty_history_or_the_right_one(history, path, caplog):
     build(history, NOON, MAIN, hits=3)
-    history.add_job(job(name="linux"))
+    history.merge_jobs([job(name="linux")])
     await history.save()
     good, right = path.read_bytes(), history.snapshot()
     for at in range(len(good)):

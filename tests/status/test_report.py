@@ -1,10 +1,11 @@
 import pytest
 
 from cacheserver.model.errors import BadRequestError
+from cacheserver.protocol.units import format_percent
 from cacheserver.status import wording
 from cacheserver.status.history import History
 from cacheserver.status.jobs import judged
-from cacheserver.status.page import render_page
+from cacheserver.status.page import Viewer, render_page
 from cacheserver.status.report import Query, S3Storage, Storage, read_query
 from cacheserver.status.text import render_text
 from tests.status.events import MAIN, NOON, build, job, pull, report
@@ -30,14 +31,27 @@ def test_a_query_takes_the_spellings_of_a_url():
     assert read_query(given) == Query("24h", *MAIN)
 
 
-@pytest.mark.parametrize("given", [{"period": "2h"}, {"project": "a b"}, {"cuda": "cu12"}, {"ref": "a..b"}])
+@pytest.mark.parametrize(
+    "given",
+    [{"period": "2h"}, {"project": "a b"}, {"cuda": "cu12"}, {"ref": "a..b"}, {"page": "0"}, {"job": "7"}],
+)
 def test_a_bad_query_is_named(given):
     with pytest.raises(BadRequestError, match=repr(*given.values())):
         read_query(given)
 
 
 @pytest.mark.parametrize(
-    "body", [{"hits": -1}, {"hits": 1.5}, {"misses": True}, {"errors": 10**30}, {"seconds": "3"}, {"name": 7}]
+    "body",
+    [
+        {"hits": -1},
+        {"hits": 1.5},
+        {"misses": True},
+        {"errors": 10**30},
+        {"seconds": "3"},
+        {"name": 7},
+        {"write_only": 1},
+        {"causes": ["x"]},
+    ],
 )
 def test_a_bad_job_names_its_field(body):
     with pytest.raises(BadRequestError, match=repr(*body)):
@@ -51,6 +65,7 @@ def test_a_bad_job_names_its_field(body):
         ({"name": "linux", "hits": 80, "misses": 20}, False),
         ({"name": "linux", "misses": 2}, False),
         ({"name": "linux"}, False),
+        ({"name": "linux", "misses": 100, "write_only": True}, False),
         ({"name": "a new job", "misses": 100}, False),
         ({"name": "linux", "misses": 100, "scope": MAIN._replace(cuda="13.0")}, False),
     ],
@@ -60,14 +75,34 @@ def test_a_job_fell_when_it_did_much_worse_than_its_like(last, fell):
     assert [verdict for _, _, verdict in judged([*earlier, job(**last)])] == [False, False, False, fell]
 
 
+def test_a_fall_of_exactly_30_points_always_counts():
+    for usual in range(35, 101):
+        jobs = [job(hits=hits, misses=100 - hits) for hits in (usual, usual - 30)]
+        assert [fell for _, _, fell in judged(jobs)] == [False, True]
+
+
+def test_long_names_that_differ_at_their_end_stay_two():
+    first, second = (
+        job(name="x" * 5000 + end, hits=hits, misses=100 - hits) for end, hits in (("a", 100), ("b", 0))
+    )
+    assert first.name != second.name and len(first.name) == 200
+    assert [fell for _, _, fell in judged([first, second])] == [False, False]
+
+
+def test_a_bucket_that_was_never_read_is_not_called_current(history):
+    s3 = S3Storage("s3://bucket/ci", 0, 0, 0, 0, 0, 1, None, was_read=False)
+    found = report(history, storage=Storage(0, 1, 0, 0, 0, "lru", NOON, s3))
+    assert wording.gauges(found["storage"])[-1].note.endswith("bucket not read yet")
+
+
 def test_a_job_that_fell_stays_in_sight(history):
     for hits in (100, 0, *[100] * 50):
-        history.add_job(job(name="linux", hits=hits, misses=100 - hits))
+        history.merge_jobs([job(name="linux", hits=hits, misses=100 - hits)])
     assert [shown["fell"] for shown in wording.shown_jobs(report(history), 3)] == [False, False, False, True]
 
 
 def test_rounding_hides_neither_a_miss_nor_a_hit():
-    assert list(map(wording.percent, (1, 0.9999, 0.5, 0.0001, 0, None))) == [
+    assert list(map(format_percent, (1, 0.9999, 0.5, 0.0001, 0, None))) == [
         "100%",
         "99%",
         "50%",
@@ -77,12 +112,14 @@ def test_rounding_hides_neither_a_miss_nor_a_hit():
     ]
 
 
-@pytest.mark.parametrize("render", [render_page, render_text])
-def test_both_forms_show_s3_trouble_and_folded_rows(history, render):
+@pytest.mark.parametrize(
+    ("render", "where"), [(render_page, Viewer("http://cache")), (render_text, "http://cache")]
+)
+def test_both_forms_show_s3_trouble_and_merged_rows(history, render, where):
     for number in range(600):
         build(history, NOON, pull(number), hits=1)
     s3 = S3Storage("s3://bucket/ci", 3 << 30, 8 << 30, 12, 5 << 20, 600, 300, "access denied")
     found = report(history, storage=Storage(1 << 30, 2 << 30, 0, 0, 1, "lru", NOON - 60, s3))
-    shown = render(found | {"tokens": False}, "http://cache")
+    shown = render(found | {"tokens": False, "default_branch": "main"}, where)
     for text in ("access denied", "3 GiB of 8 GiB", "5 MiB", "oldest 10 min", "1 blob,", "(others)", " more"):
         assert text in shown

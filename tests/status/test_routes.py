@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from cacheserver.status import journal
 from testbed.processes import free_port, new_token
 from testbed.tools import SCRIPTS, tool
 from tests.deploy.support import FILES, run, runner_environment, write_project
@@ -32,6 +33,17 @@ def test_the_terminal_shows_traffic_and_jobs_from_before_a_restart(server):
     report = json.loads(status(server, "--json", "--cuda", "cu124", "--ref", "main", "--period", "1h"))
     assert (report["total"]["hit_rate"], len(report["jobs"]), report["storage"]["blobs"]) == (0.75, 1, 2)
     assert "Hit rate" in status(server, env={"PYTHONIOENCODING": "cp1252"}, encoding="cp1252")
+
+
+def test_jobs_survive_a_kill_however_many_came(server):
+    causes = [{"kind": "header", "subject": "h" * 200, "files": 1, "seconds": 1}] * 20
+    ids = [report_job(server, "torch/cpu/main", name=f"job-{number}", causes=causes) for number in range(23)]
+    assert (server.data / "history.jobs").stat().st_size <= journal.MAX_SIZE
+    server.kill()
+    server.start()
+    assert [job["id"] for job in json.loads(server.get("/api/v1/status").body)["jobs"]] == ids[::-1]
+    assert json.loads(server.get(f"/api/v1/status?job={ids[-1]}").body)["jobs"][0]["causes"] == causes
+    assert "Jobs 21 to 23 of 23" in status(server, "--page", "2")
 
 
 def test_names_cannot_steer_the_terminal(server):
@@ -64,12 +76,13 @@ def test_a_token_sees_its_own_project_only(start_server, tmp_path):
     )
     for project in ("mine", "secret"):
         compile_and_hit(server, f"{project}/cpu/main", hits=1, token=admin)
-        report_job(server, f"{project}/cpu/main", name=f"{project}-job", token=admin)
+        last_job = report_job(server, f"{project}/cpu/main", name=f"{project}-job", token=admin)
 
     for path in ("/", "/api/v1/status"):
         assert server.get(path).status == 401
         assert server.get(path, token=metrics).status == 403
         assert server.get(path + "?project=secret", token=mine).status == 403
+        assert server.get(f"{path}?job={last_job}", token=mine).status == 404
         assert "secret-job" in server.get(path, token=admin).text
         assert "mine-job" in server.get(path, token=mine).text
         assert "secret" not in server.get(path, token=mine).text
@@ -83,6 +96,8 @@ def test_a_token_sees_its_own_project_only(start_server, tmp_path):
     [
         ({"Host": "cache.example:8080"}, "http://cache.example:8080"),
         ({"Host": "cache.example", "X-Forwarded-Proto": "https"}, "https://cache.example"),
+        ({"X-Forwarded-Host": "ci.example", "X-Forwarded-Prefix": "/cache-1/"}, "http://ci.example/cache-1"),
+        ({"Host": "ci.example", "X-Forwarded-Prefix": "/$(id)"}, "http://ci.example"),
         ({"Host": "x;touch${IFS}y"}, "http://localhost"),
     ],
 )
@@ -117,3 +132,21 @@ def test_the_lines_to_paste_cache_a_build(start_server, tmp_path):
                 subprocess.run([name, "--stop-server"], env=environment, capture_output=True)
         misses = json.loads(server.get("/api/v1/status", token=writer).body)["total"]["misses"]
         assert misses >= FILES * (number + 1), blocks[block]
+
+
+def test_the_lines_work_twice_in_an_interactive_zsh_and_name_the_default_branch(start_server, tmp_path):
+    server = start_server("--default-branch", "trunk", "--public-url", "https://ci.example/cache/")
+    assert "=https://ci.example/cache/cache/myproject/cpu/trunk " in server.get("/").text
+    lines, project = status(server).split("\n\n")[-3], write_project(tmp_path / "project")
+    environment = runner_environment(project / "home")
+    shell = subprocess.run(
+        [tool("zsh"), "--no-rcs", "--interactive", "-o", "errexit", "-s"],
+        input=f"{lines}\n{lines}\n",
+        cwd=project,
+        env=environment,
+        capture_output=True,
+        text=True,
+        start_new_session=True,
+    )
+    assert shell.returncode == 0, shell.stderr
+    assert json.loads(server.get("/api/v1/status").body)["jobs"][0]["hits"] == FILES

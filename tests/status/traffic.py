@@ -2,7 +2,7 @@
 
 import json
 
-from cacheserver.protocol.batch import COMPILE_MS_HEADER
+from cacheserver.protocol.batch import COMPILE_MS_HEADER, JOB_HEADER
 
 KEY = "0123456789" * 4
 
@@ -19,4 +19,7 @@ def compile_and_hit(server, prefix, hits, compile_ms=1000, token=None):
 
 
 def report_job(server, prefix, token=None, **job):
-    assert server.request("POST", f"/api/v1/jobs/{prefix}", json.dumps(job), token=token).status == 204
+    """Gives the job's id."""
+    reply = server.request("POST", f"/api/v1/jobs/{prefix}", json.dumps(job), token=token)
+    assert reply.status == 204
+    return reply.headers[JOB_HEADER]

@@ -9,6 +9,7 @@ import pytest
 from cacheclient.agent.account import ALLOWANCE, CEILING, Account
 from cacheclient.agent.transfer import Transfer
 from cacheserver.protocol import batch
+from testbed.delayed_link import Link
 from testbed.entries import noise
 from testbed.entries import sccache_key as key
 from testbed.processes import wait_for
@@ -136,6 +137,32 @@ def test_a_long_run_of_misses_does_not_cost_the_hits_after_it():
     _, hit = simulate(account, 4, 2500, 0.03, 10, hits=range(2000, 2500))
     assert len(hit) >= 496
     assert account.lost < 10
+
+
+@pytest.mark.parametrize(
+    ("rates", "given_up_at"),
+    [([50e3, 100e3, 200e3, 900e3, 2e6, 2e6], None), ([2e6, 2e6, 1e3, 2e6], None), ([100e3] * 9, 2)],
+    ids=["a slow start", "a hiccup", "a slow link"],
+)
+def test_a_costly_entry_is_judged_by_its_lasting_rate(rates, given_up_at):
+    transfer, verdicts = Transfer(0, 1.5), {}
+    transfer.announced(batch.Frame(0, 0, 30_000, 12_000_000), 0)
+    for second, rate in enumerate(rates, start=1):
+        transfer.received(rate, second)
+        verdicts.setdefault(transfer.verdict(second), second)
+    assert verdicts.get("slow") == given_up_at
+
+
+def test_an_entry_in_a_slow_bucket_is_waited_for(runner, start_server, minio):
+    bucket = ["--s3-url", f"s3://{minio.new_bucket()}", "--s3-endpoint"]
+    body, writer = noise(0, 2_000_000), start_server(*bucket, minio.url)
+    writer.put(f"/cache/app/cpu/main/{key(1)}", body, headers={batch.COMPILE_MS_HEADER: "60000"})
+    writer.stop()
+    with Link(minio.port, 0.01, rate=700_000) as link:
+        job = runner.start("--server", start_server(*bucket, link.url).url, "--project", "app")
+        assert job.get(key(1)) == body
+        report = job.stop()
+    assert (report["fault"], report["seconds_lost"] > 2) == (None, True)
 
 
 def test_waits_side_by_side_are_charged_once_and_repeated_outages_stay_below_the_ceiling():

@@ -11,9 +11,9 @@ import os
 import re
 import shutil
 import subprocess
+import threading
 import time
 from contextlib import suppress
-from functools import cached_property
 
 from cacheclient.agent.shared import Shared
 from cacheclient.agent.spool import Body, Read, discard
@@ -24,6 +24,8 @@ class Packages:
     def __init__(self, shared: Shared, cuda: str) -> None:
         self._shared, self._cuda = shared, cuda
         self._building_since: float | None = None
+        self._compilers: bytes | None = None
+        self._lock = threading.Lock()
 
     def get(self, sha: str) -> Body | None:
         shared, key = self._shared, self._key(sha)
@@ -56,21 +58,23 @@ class Packages:
     def _key(self, sha: str) -> str:
         if not re.fullmatch(r"[0-9a-f]{40,128}", sha):
             raise ValueError("a package's name is its hash, in lower-case hex")
+        with self._lock:  # vcpkg may ask for hundreds at once.
+            self._compilers = self._compilers or _digest_of_compilers()
         return package_key(hashlib.sha256(self._compilers + sha.encode()).hexdigest())
 
-    @cached_property
-    def _compilers(self) -> bytes:
-        """This process has the environment that the job began with. On Windows no shim is in CC or CXX."""
-        digest = hashlib.sha256()
-        for variable, default in (("CC", "cc"), ("CXX", "c++")) if os.name != "nt" else ():
-            value = os.environ.get(variable) or default
-            command = [value] if os.path.isfile(value) else value.split()
-            with suppress(OSError, subprocess.TimeoutExpired):
-                for path in filter(None, map(shutil.which, command)):
-                    with open(path, "rb") as file:
-                        while chunk := file.read(1 << 20):
-                            digest.update(chunk)
-                # A script hides the compiler that it runs. Later lines of the version may name its folder.
-                done = subprocess.run([*command, "--version"], capture_output=True, timeout=2)
-                digest.update(done.stdout.partition(b"\n")[0])
-        return digest.digest()
+
+def _digest_of_compilers() -> bytes:
+    """This process has the environment that the job began with. On Windows no shim is in CC or CXX."""
+    digest = hashlib.sha256()
+    for variable, default in (("CC", "cc"), ("CXX", "c++")) if os.name != "nt" else ():
+        value = os.environ.get(variable) or default
+        command = [value] if os.path.isfile(value) else value.split()
+        with suppress(OSError, subprocess.TimeoutExpired):
+            for path in filter(None, map(shutil.which, command)):
+                with open(path, "rb") as file:
+                    while chunk := file.read(1 << 20):
+                        digest.update(chunk)
+            # A script hides the compiler that it runs. Later lines of the version may name its folder.
+            done = subprocess.run([*command, "--version"], capture_output=True, timeout=10)
+            digest.update(done.stdout.partition(b"\n")[0])
+    return digest.digest()

@@ -101,7 +101,7 @@ class ServerReads:
             verdict = lookup.verdict(time.monotonic())
         outcome, now = lookup.outcome, time.monotonic()
         lookup.done.set()
-        if (rate := lookup.rate(now)) and verdict != "silent" and not lookup.from_bucket:
+        if (rate := lookup.rate()) and verdict != "silent" and not lookup.from_bucket:
             self._slow_rate, self._slow_until = rate, now + _RATE_HOLDS_FOR
         if isinstance(outcome, list):
             saved = sum(body.compile_ms for body in outcome[:1] if not body.is_manifest) / 1000

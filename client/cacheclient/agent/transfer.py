@@ -13,7 +13,8 @@ from cacheserver.protocol import batch
 Verdict = Literal["wait", "silent", "slow"]
 
 _PAUSE = 2.5  # The longest gap between signs of life. A replica that waits for its bucket sends one a second.
-_SETTLING = 1.0  # A new connection needs about this long to show its rate.
+_WINDOW = 1.0  # The rate is measured over so many seconds at a time.
+_SPEEDING_UP = 1.25  # A window that beats the one before by this much does not show the final rate.
 _BUCKET_DELAY, _SLOWEST_BUCKET = 2.0, 500e3  # Seconds, and bytes a second. Beyond these it has stalled.
 
 
@@ -23,7 +24,7 @@ class Transfer:
         self.silence_limit = silence_limit
         self.frame: batch.Frame | None = None  # The latest.
         self.from_bucket = False
-        self._flowing_since = 0.0
+        self._samples: list[tuple[float, int]] = []  # When the body began, and when each window ended.
         self._received = 0
 
     @property
@@ -32,17 +33,28 @@ class Transfer:
 
     def announced(self, frame: batch.Frame, now: float) -> None:
         self.from_bucket |= frame.position == batch.PENDING
-        self._flowing_since, self._received = now, 0
+        self._samples, self._received = [(now, 0)], 0
         self.heard_at, self.frame = now, frame
 
     def received(self, size: int, now: float) -> None:
         self._received += size
         self.heard_at = now
+        if now >= self._samples[-1][0] + _WINDOW:
+            self._samples.append((now, self._received))
 
-    def rate(self, now: float) -> float | None:
-        """Bytes a second, once the entry has been coming for long enough to tell."""
-        elapsed = now - self._flowing_since
-        return self._received / elapsed if self._received and elapsed >= _SETTLING else None
+    def rate(self) -> float | None:
+        """Bytes a second, once the entry has been coming for long enough to tell.
+
+        New connections and busy servers start slowly, so a costly entry is not judged by its start.
+        """
+        samples = self._samples
+        if len(samples) < 2:
+            return None
+        latest = _rate(samples[-2], samples[-1])
+        before = _rate(samples[-3], samples[-2]) if len(samples) > 2 else 0
+        if self.worth > self.silence_limit and latest > _SPEEDING_UP * before:
+            return None
+        return max(latest, _rate(samples[0], samples[-1]))
 
     def verdict(self, now: float) -> Verdict:
         frame = self.frame
@@ -53,6 +65,10 @@ class Transfer:
         if now >= self.heard_at + pause:
             return "silent"
         extra = min(self.worth, _BUCKET_DELAY + frame.size / _SLOWEST_BUCKET) if is_pending else self.worth
-        rate = self.rate(now)
+        rate = self.rate()
         expected_end = now + ((frame.size - self._received) / rate if rate else 0)
         return "slow" if expected_end > self.started + self.silence_limit + extra else "wait"
+
+
+def _rate(earlier: tuple[float, int], later: tuple[float, int]) -> float:
+    return (later[1] - earlier[1]) / (later[0] - earlier[0])

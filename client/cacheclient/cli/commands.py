@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
+import shutil
 from collections.abc import Sequence
 
 from cacheclient.agent.folders import JOB_VARIABLE
 from cacheclient.context.options import SETTINGS, Options, variable
 from cacheclient.context.origin import find_origin
 from cacheclient.errors import AgentError, UsageError
-from cacheclient.job import control, exports
+from cacheclient.job import control, exports, vcpkg
 from cacheclient.job.agent_process import AgentProcess
 from cacheclient.job.child import run_command
 from cacheclient.job.lifetime import start_job, stop_job, uncached
@@ -75,6 +76,11 @@ def stop(options: Options, credentials: Credentials, format: str | None) -> int:
         status = int(options.strict)
     if format:
         exports.export(format, uncached(os.environ), os.environ)
+    elif vcpkg.without_agent(os.environ) and (os.environ.get("VCPKG_ROOT") or shutil.which("vcpkg")):
+        say(
+            "note: VCPKG_BINARY_SOURCES still names this job, which an older vcpkg fails on: "
+            'to go on in this shell, use eval "$(cacheclient stop --format sh)"'
+        )
     return status
 
 

@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 VENV := .venv/.installed
 
-.PHONY: serve test test-image test-differential test-windows fuzz lint format docs tools demo
+.PHONY: serve test test-image test-differential test-windows sweep fuzz lint format docs tools demo
 .PHONY: benchmark benchmark-scale benchmark-eviction soak
 
 serve: $(VENV)  ## Serve on loopback from ./data
@@ -20,7 +20,10 @@ fuzz: $(VENV)  ## Fuzz the parsers with atheris; FUZZ='--seconds 300 paths packs
 	$(BIN)/pip install --quiet atheris
 	$(BIN)/python -m tests.fuzz $(FUZZ)
 
-test-differential: tools  ## Compare cached CUDA objects with plain nvcc's over a long run of edits
+sweep: tools  ## Check the tables of options against gcc, clang, clang-cl and nvcc under strace; SWEEP=gcc chooses
+	$(BIN)/python -m tests.compilers.sweep $(SWEEP)
+
+test-differential: tools  ## Compare cached compiles with the plain compilers' over long runs of edits
 	$(BIN)/pytest -m slow tests/compilers
 
 test-windows: $(VENV)  ## Run the wrapper as a Windows program under Wine (installing Wine needs root)

@@ -1,100 +1,107 @@
-"""What the launcher adds to a compile: `python -m benchmarks.launcher [--runs N]`.
+"""What one compile costs through the launcher: `python -m benchmarks.launcher [--runs N] [--beside COMMIT]`.
 
-Each case is a cache hit, made alternately through the launcher and by calling the tool with the same settings
-and the same agent. The difference of the medians is the launcher's cost. One case is a miss, beside nvcc.
+The contenders take turns, and each row gives their medians. They are this wrapper, the wrapper of another
+commit with the same server, and a peer: ccache by itself on the local disk for a hit, and the plain compiler
+for a miss.
 """
 
 import argparse
+import io
 import os
-import resource
 import statistics
 import subprocess
+import tarfile
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
-from cacheclient.launcher.call import Call
 from testbed.jobs import BOTH_TOOLS, CCACHE, Job, write
 from testbed.processes import Server
-from testbed.tools import tool
+from testbed.tools import ROOT, tool
 
+HEADERS = "".join(f"#include <{name}>\n" for name in ("algorithm", "iostream", "map", "memory", "vector"))
 SOURCES = {
-    "a.cpp": "#include <vector>\nstd::vector<int> numbers;\n",
-    "a.cu": "#include <vector>\n__global__ void kernel(int *out) { *out = VALUE; }\n",
-    "a.c": '#include "a.h"\n',
+    "a.c": '#include "a.h"\nint value = VALUE;\n',
     "a.h": "int a;\n",
+    "a.cpp": HEADERS + "std::map<int, std::vector<int>> numbers{{VALUE, {}}};\n",
+    "a.cu": "#include <vector>\n__global__ void kernel(int *out) { *out = VALUE; }\n",
 }
 
 
-Cost = tuple[float, float]
-"""Milliseconds on the clock, and of CPU in the command and its children (not in sccache's daemon)."""
+class Contender(NamedTuple):
+    prefix: list[str]
+    environment: dict[str, str]
 
 
-def cost(command: list[str], cwd: Path, environment: dict[str, str]) -> Cost:
-    def now() -> Cost:
-        return time.perf_counter(), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-
-    before = now()
-    subprocess.run(command, cwd=cwd, env=environment, check=True, capture_output=True)
-    after = now()
-    return (after[0] - before[0]) * 1000, (after[1] - before[1]) * 1000
-
-
-def row(name: str, peer: list[Cost], ours: list[Cost]) -> None:
-    (before, cpu_before), (after, cpu_after) = (
-        map(statistics.median, zip(*costs, strict=True)) for costs in (peer, ours)
+def milliseconds(contender: Contender, command: list[str], cwd: Path) -> float:
+    for output in ("a.o", "a.obj", "a.d"):
+        (cwd / output).unlink(missing_ok=True)
+    started = time.perf_counter()
+    subprocess.run(
+        [*contender.prefix, *command], cwd=cwd, env=contender.environment, check=True, capture_output=True
     )
-    figures = f"{before:>9.1f}{after:>10.1f}{after / before:>7.2f}"
-    print(f"{name:<38}{figures}{after - before:>8.1f}{cpu_after - cpu_before:>11.1f}", flush=True)
+    return (time.perf_counter() - started) * 1000
 
 
-def hit(job: Job, name: str, command: list[str], runs: int) -> None:
-    route = "cuda" if name.startswith("nvcc") else "host"
-    bare = Call(job.environment["CACHECLIENT_BUILD"], job.environment)
-    counted = {"CCACHE_STATSLOG": os.path.join(bare.folder, "host.log")}
-    ways = [
-        ([bare.tool_path, *command], bare.tool_environ(route, "peer") | counted),
-        ([job.launcher, *command], job.environment),
-    ]
-    for line, environment in ways:
-        cost(line, job.checkout, environment)
-        outcome = job.run(*line, **environment)
-        if outcome.kind != "hit":
-            raise SystemExit(f"{' '.join(line)} does not hit: {outcome}")
-    times = [[cost(line, job.checkout, environment) for line, environment in ways] for _ in range(runs)]
-    row(f"{job.which[0]}: {name}", *map(list, zip(*times, strict=True)))
+def row(name: str, contenders: list[Contender], commands: list[list[str]], cwd: Path) -> None:
+    """The first command is not timed."""
+    turns = [[milliseconds(contender, command, cwd) for contender in contenders] for command in commands]
+    peer, other, ours = map(statistics.median, zip(*turns[1:], strict=True))
+    print(
+        f"{name:<28}{peer:>8.1f}{other:>9.1f}{ours:>8.1f}{ours - other:>+8.1f}{ours / other:>7.2f}",
+        flush=True,
+    )
 
 
-def miss(job: Job, command: list[str], runs: int) -> None:
-    plain, ours = [], []
-    for value in range(1, runs + 1):
-        plain.append(cost([*command, f"-DVALUE={value}"], job.checkout, job.outside))
-        ours.append(cost([job.launcher, *command, f"-DVALUE={value}"], job.checkout, job.environment))
-    row("ccache: nvcc miss, beside plain nvcc", plain, ours)
+def unpack(commit: str, folder: Path) -> dict[str, str]:
+    """The variables that make `cacheclient` the one of that commit."""
+    archive = subprocess.run(["git", "archive", commit], cwd=ROOT, check=True, capture_output=True).stdout
+    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+        files.extractall(folder, filter="tar")
+    return {"PYTHONPATH": os.pathsep.join(map(str, [folder, folder / "client"]))}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=60)
-    runs = parser.parse_args().runs
-    print(f"{'median ms':<38}{'tool':>9}{'launcher':>10}{'ratio':>7}{'added':>8}{'added CPU':>11}")
+    parser.add_argument("--beside", default="bac5f50", metavar="COMMIT", help="default: the first release")
+    options = parser.parse_args()
+    print(f"{'median ms':<28}{'peer':>8}{options.beside[:8]:>9}{'this':>8}{'added':>8}{'ratio':>7}")
     with tempfile.TemporaryDirectory() as name, Server(Path(name, "server")) as server:
-        checkout = write(Path(name, "checkout"), SOURCES)
-        for source in SOURCES:
-            os.utime(checkout / source, (0, 0))
+        checkout, other = write(Path(name, "checkout"), SOURCES), unpack(options.beside, Path(name, "other"))
         (cl := Path(name, "cl")).symlink_to(tool("clang-cl-19"))
-        nvcc = [str(tool("nvcc")), "-c", "a.cu", "-MD", "-MF", "a.d"]
+        time.sleep(2)  # ccache does not trust a header that is new.
+        listing = ["-MD", "-MF", "a.d"]
+        commands = {
+            "gcc, one header": [str(tool("gcc")), "-c", f"{checkout}/a.c", *listing],
+            "g++": [str(tool("g++")), "-c", f"{checkout}/a.cpp", *listing],
+            "cl": [str(cl), "/c", "/showIncludes", "a.c"],
+            "nvcc": [str(tool("nvcc")), "-c", f"{checkout}/a.cu", *listing],
+        }
         for which in BOTH_TOOLS:
-            job = Job(server.url, "launcher", which, checkout)
+            jobs = [Job(server.url, "launcher", which, checkout, environment=own) for own in (other, {})]
             try:
-                hit(job, "g++", [str(tool("g++")), "-c", "a.cpp"], runs)
-                hit(job, "cl", [str(cl), "/c", "/Z7", "a.c"], runs)
-                hit(job, "cl /showIncludes", [str(cl), "/c", "/showIncludes", "a.c"], runs)
-                hit(job, "nvcc", [*nvcc, "-DVALUE=0"], runs if which == CCACHE else runs // 4 + 1)
-                if which == CCACHE:
-                    miss(job, nvcc, runs // 10 + 1)
+                wrappers = [Contender([job.launcher], job.environment) for job in jobs]
+                local = Contender([str(tool(*CCACHE))], jobs[1].outside | {"CCACHE_DIR": f"{name}/local"})
+                plain, misses = Contender([], jobs[1].outside), 0
+                for compiler, command in commands.items():
+                    runs = options.runs if which == CCACHE else options.runs // 6 + 1
+                    row(
+                        f"{which[0]} hit: {compiler}",
+                        [local, *wrappers],
+                        [[*command, "-DVALUE=0"]] * (runs + 1),
+                        checkout,
+                    )
+                    misses += 1
+                    if which == CCACHE and compiler in ("g++", "nvcc"):
+                        changed = [[*command, f"-DVALUE={value + 1}"] for value in range(runs // 12 + 2)]
+                        row(f"{which[0]} miss: {compiler}", [plain, *wrappers], changed, checkout)
+                        misses += len(changed)
             finally:
-                job.stop()
+                summaries = [job.stop() for job in jobs]
+            if summaries[1]["misses"] != misses or any(s["errors"] or s["uncacheable"] for s in summaries):
+                raise SystemExit(f"A row did not measure what it says: {summaries}")
 
 
 if __name__ == "__main__":

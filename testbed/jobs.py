@@ -32,7 +32,11 @@ def script(path, body):
 
 
 def clean_environment():
-    return {name: os.environ[name] for name in ("PATH", "HOME", "TMPDIR") if name in os.environ}
+    return {
+        name: os.environ[name]
+        for name in ("PATH", "HOME", "TMPDIR", "CACHECLIENT_TRACEBACK")
+        if name in os.environ
+    }
 
 
 def run(command, cwd, environment, check=True):

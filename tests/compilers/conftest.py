@@ -2,7 +2,7 @@ import uuid
 
 import pytest
 
-from testbed.jobs import Job
+from testbed.jobs import BOTH_TOOLS, Job
 from testbed.processes import Server
 
 
@@ -33,4 +33,22 @@ def start_job(shared_server, checkout):
 
     yield start
     for job in jobs:
+        job.stop()
+
+
+class Jobs(list):
+    def new_folder(self):
+        """Compiles in one folder never hit those in another."""
+        folder = self[0].checkout / uuid.uuid4().hex[:8]
+        folder.mkdir()
+        return folder
+
+
+@pytest.fixture(scope="session")
+def jobs(shared_server, tmp_path_factory):
+    """One job for each tool, which many tests share."""
+    checkout = tmp_path_factory.mktemp("jobs") / "checkout"
+    started = Jobs(Job(shared_server.url, uuid.uuid4().hex, which, checkout) for which in BOTH_TOOLS)
+    yield started
+    for job in started:
         job.stop()

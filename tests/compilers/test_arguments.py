@@ -6,55 +6,74 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cacheclient.launcher import cl_arguments, depfile, lookups, nvcc_arguments
-from cacheclient.launcher.call import Uncacheable
-from cacheclient.launcher.nvcc import sccache_problem
-from cacheclient.launcher.nvcc_arguments import Compile, parse, words_of
-from cacheclient.launcher.paths import Relativizer
+from cacheclient.launcher import compilers, depfile
+from cacheclient.launcher.call import Call
+from cacheclient.launcher.errors import Uncacheable
+from cacheclient.launcher.inputs import directives, receipt
+from cacheclient.launcher.inputs.roots import Root, Roots
+from cacheclient.launcher.options import cl, gnu, nvcc, quoting
+from cacheclient.launcher.options.table import words_of
+from cacheclient.launcher.settings import Settings
 
 WORDS = st.lists(st.text(' \t\\"/aZi@é', max_size=8), max_size=6)
 NVCC_WORDS = ["-c", "-o", "-I", "-Ia", "-isystem=b", "a.cu", "-Xcompiler", "-O2", "--std", "=", "", "-MD"]
 
 
+class Reading(Call):
+    compile = check_wanted = None
+
+
+def read(line):
+    return compilers.read(Reading(Settings("", "ccache", "", {}, [], False, [], False), line.split(), {}))
+
+
+def expand_for_cl(words, read_file):
+    return quoting.expand(words, lambda path: quoting.split_for_cl(quoting.decode_for_cl(read_file(path))))
+
+
+def parse(words, read_file=None):
+    return nvcc.read(words, read_file and (lambda path: quoting.split_for_nvcc(read_file(path).encode())))
+
+
 @given(WORDS)
 def test_cl_words_survive_quoting_by_us_and_by_python(words):
-    assert cl_arguments.split(cl_arguments.join(words)) == words
-    assert cl_arguments.split(subprocess.list2cmdline(words)) == words
+    assert quoting.split_for_cl(quoting.join_for_cl(words)) == words
+    assert quoting.split_for_cl(subprocess.list2cmdline(words)) == words
 
 
 def test_cl_splits_as_windows_does():
     text = '/Fo"x64\\Debug\\\\" /I"C:\\a b"\r\n/D"A=""x""" C:\\dir\\ ""'
-    assert cl_arguments.split(text) == ["/Fox64\\Debug\\", "/IC:\\a b", '/DA="x"', "C:\\dir\\", ""]
+    assert quoting.split_for_cl(text) == ["/Fox64\\Debug\\", "/IC:\\a b", '/DA="x"', "C:\\dir\\", ""]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le"])
 def test_cl_response_files_in_each_encoding(encoding):
     files = {"outer": "/c @inner\r\n".encode(encoding), "inner": '"é b.c"'.encode(encoding)}
-    assert cl_arguments.expand(["/O2", "@outer"], files.get) == ["/O2", "/c", "é b.c"]
+    assert expand_for_cl(["/O2", "@outer"], files.get) == ["/O2", "/c", "é b.c"]
 
 
 @pytest.mark.parametrize("content", [b"@self", b"\xff\xfe\0"])
 def test_a_response_file_that_cannot_be_read_is_uncacheable(content):
     with pytest.raises(Uncacheable):
-        cl_arguments.expand(["@self"], lambda _: content)
+        expand_for_cl(["@self"], lambda _: content)
 
 
 @pytest.mark.parametrize(
     ("line", "expected"),
     [
-        ("/c /src/a.b.cpp /DX=y.c /FI z.c", "/Foa.b.obj /c /src/a.b.cpp /DX=y.c /FI z.c"),
-        ("/Fo: out/ /Tp a.inl", "/Foout/a.obj /Tp a.inl"),
-        ("/Fofirst.obj -Foout/ /Tca.x", "/Foout/a.obj /Tca.x"),
-        ("/Fo:x.obj a.c", "/Fo:x.obj a.c"),
+        ("/c /src/a.b.cpp /DX=y.c /FI z.c", "a.b.obj"),
+        ("/Fo: out/ /Tp a.inl", "out/a.obj"),
+        ("/Fofirst.obj -Foout/ /Tca.x", "out/a.obj"),
+        ("/Fo:x.obj a.c", "x.obj"),
     ],
 )
 def test_cls_object_is_named(line, expected):
-    assert cl_arguments.name_object(line.split()) == expected.split()
+    assert read(f"cl /c {line}").output == expected
 
 
 def test_only_cls_own_debug_options_are_rewritten():
     kept = ["/D", "/Zi", "/DZi", "/Zi.c", "/zi", "/link", "/Zi"]
-    assert cl_arguments.embed_debug_info(["/Zi", "-ZI", *kept]) == ["/Z7", "-Z7", *kept]
+    assert words_of(cl.embed_debug_info(cl.read(["/Zi", "-ZI", *kept]))) == ["/Z7", "-Z7", *kept]
 
 
 @pytest.mark.parametrize(
@@ -68,12 +87,12 @@ def test_only_cls_own_debug_options_are_rewritten():
     ],
 )
 def test_nvcc_passes_z7_to_its_host_compiler(given, expected):
-    assert words_of(nvcc_arguments.embed_debug_info(parse(given))) == expected
+    assert words_of(nvcc.embed_debug_info(parse(given))) == expected
 
 
 @given(st.lists(st.sampled_from(NVCC_WORDS)))
 def test_reading_nvccs_arguments_loses_none(words):
-    assert words_of(nvcc_arguments.embed_debug_info(parse(words))) == words
+    assert words_of(nvcc.embed_debug_info(parse(words))) == words
 
 
 def test_nvcc_options_files_are_read_in_place():
@@ -94,12 +113,12 @@ def test_an_nvcc_options_file_that_could_be_misread_is_uncacheable(text):
         ("-c src/a.cu", "a.o", None),
         ("--ptx src/a.b.cu -MMD", "a.b.ptx", "a.b.d"),
         ("-dc a.cu --output-file=out/x.cu.o -MD", "out/x.cu.o", "out/x.cu.d"),
-        ("-x cu -c a.cpp -o a.o -MD --dependency-output=z.d -Xcudafe --x -std c++17", "a.o", "z.d"),
+        ("-x cu -c a.cpp -o a.o -MD --dependency-output=z.d -Xcudafe --remarks -std c++17", "a.o", "z.d"),
     ],
 )
 def test_nvccs_outputs(line, output, dependencies):
-    compile = Compile(parse(line.split()))
-    assert (compile.output, compile.depfile) == (output, dependencies)
+    compile = read(f"nvcc {line}")
+    assert (compile.output, compile.dependencies and compile.dependencies.path) == (output, dependencies)
 
 
 @pytest.mark.parametrize(
@@ -111,54 +130,77 @@ def test_nvccs_outputs(line, output, dependencies):
             "--save-temps",
             "-odir x",
             "-DA=$HOME",
-            "-DA=__TIME__",
             "-MF x",
         ),
-        *("-Xcompiler=-O2,@more", "-Xcompiler -fprofile-use=x", "-gsplit-dwarf", "-Xptxas -optf,x", "-o -"),
-        *("-Xcompiler=-Wp,-MD,x", "-Xcompiler=/Zi", "-mcpu=native"),
+        *("-Xcompiler=-O2,@more", "-Xcompiler -fprofile-use", "-gsplit-dwarf", "-Xptxas -optf,x", "-o -"),
+        *("-Xcompiler=-Wp,-MD,x", "-Xcompiler=/Zi"),
     ],
 )
 def test_nvcc_options_with_inputs_or_outputs_that_no_key_covers(extra):
     with pytest.raises(Uncacheable):
-        Compile(parse(["-c", "a.cu", *extra.split()]))
+        read(f"nvcc -c a.cu {extra}")
+
+
+@given(
+    st.lists(st.sampled_from(["-c", "-o", "-Ia", "-I", "a.c", "-Xclang", "-Wp,-DA", "-MF", "", "-fnew=1"]))
+)
+def test_reading_gccs_arguments_loses_none(words):
+    assert words_of(gnu.DRIVER.read(words)) == words
 
 
 @pytest.mark.parametrize(
-    ("sccache", "cuda", "bad"),
+    ("text", "expected"),
     [
-        ((0, 9, 0), (12, 4), True),
-        ((0, 9, 1), (13, 2), False),
-        ((0, 17, 0), (13, 3), True),
-        ((0, 18, 0), (13, 3), False),
+        ("/src/a.c -I/src -isystem/src/i x=/src", "/new/a.c -I/new -isystem/new/i x=/new"),
+        ("\x1b[01m\x1b[K/src/a.c:1", "\x1b[01m\x1b[K/new/a.c:1"),
+        ("/src/build/a.h /src/builder", "/elsewhere/a.h /new/builder"),
+        ("/usr/src/a ../src/a /src2/a /src.d", "/usr/src/a ../src/a /src2/a /src.d"),
     ],
 )
-def test_known_bad_pairs(sccache, cuda, bad):
-    assert bool(sccache_problem(sccache, cuda)) == bad
+def test_text_moves_from_one_runners_folders_to_anothers(text, expected):
+    first = Roots((Root("checkout", "/src"), Root("build folder", "/src/build")))
+    second = Roots((Root("checkout", "/new"), Root("build folder", "/elsewhere")))
+    assert second.reveal(first.hide(text)) == expected
+
+
+@given(st.text("/srcbuild -I.", max_size=30))
+def test_hiding_the_roots_loses_nothing(text):
+    roots = Roots((Root("checkout", "/s"), Root("build folder", "/s/b")))
+    assert roots.reveal(roots.hide(text)) == text
+
+
+@given(
+    st.sampled_from(["gcc", "clang", "nvcc"]),
+    st.lists(st.text("a #$:/é", min_size=1, max_size=40), min_size=1, max_size=6),
+    st.booleans(),
+)
+def test_dependency_files_keep_their_paths(family, paths, phony):
+    text = depfile.render(family, depfile.Request("", ["C:/a.o"], True, phony), paths)
+    assert depfile.parse(text) == (["C:/a.o"], paths, paths[1:] if phony else [])
 
 
 @pytest.mark.parametrize(
-    ("cwd", "path", "expected"),
+    ("text", "names"),
     [
-        ("/real/build", "/real/src/a.cu", "../src/a.cu"),
-        ("/real/build", "/link/build/gen", "gen"),
-        ("/real/build", "/link", ".."),
-        ("/real", "/real", "."),
-        ("/real", "/real/-a", "./-a"),
-        ("/real/build", "/real/linked/../x", "../linked/../x"),
-        ("/real/build", "/really/a", "/really/a"),
-        ("/elsewhere", "/link/a", "../real/a"),
-        ("/real", "src/a", "src/a"),
+        ("#if defined(__has_include) && __has_include ( <a.h> ) // __has_include(b(c))", {"a.h"}),
+        ("#ifndef __has_include\n#define __has_include(x) 0\n#endif", set()),
+        ('#define H __has_include\n#define G(x) \\\n H(x)\n#if G("a.h")', {"a.h"}),
+        ("#define N <a.h>\n#if __has_include(N) || __has_include_next(<b.h>)", {"a.h", "b.h"}),
     ],
 )
-def test_paths_in_the_checkout_become_relative(cwd, path, expected):
-    assert Relativizer("/link", "/real", cwd)(path) == expected
+def test_the_names_that_has_include_asks_about(text, names):
+    probed = directives.probed({"a.c": text.encode()})
+    assert {header.name for headers in probed.values() for header in headers} == names
 
 
-@given(st.lists(st.text("a #$:/é", min_size=1, max_size=6), min_size=1, max_size=4), st.booleans())
-def test_dependency_files_keep_their_paths(paths, phony):
-    assert depfile.parse(depfile.render("C:/a.o", paths, phony)) == paths
+@pytest.mark.parametrize("text", ["#if __has_include(S(a))", "#define N S(a)\n#if __has_include(N)"])
+def test_a_computed_name_in_has_include_is_uncacheable(text):
+    with pytest.raises(Uncacheable):
+        directives.probed({"a.c": text.encode()})
 
 
-@pytest.mark.parametrize("stderr", [b"", b"warning\n", lookups.MARK + b"damaged"])
-def test_a_result_without_its_lookups_is_no_hit(stderr):
-    assert not lookups.still_hold(lookups.split(stderr)[1])
+@pytest.mark.parametrize(
+    "printed", [b"", b"warning\n", b"cacheclient receipt [1, 2]", b"cacheclient receipt ["]
+)
+def test_a_result_without_a_whole_receipt_is_no_hit(printed):
+    assert receipt.find(printed) is None

@@ -1,7 +1,8 @@
-"""gcc through the shell launcher, and what happens when the tool fails."""
+"""gcc through the launcher, and what happens when the tool fails."""
 
 import os
 import shutil
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -37,8 +38,12 @@ def gcc_parts():
 
 
 def kill(job, name):
-    (process,) = processes_of(job, name)
-    process.kill()
+    found = processes_of(job, name)
+    assert found
+    for act in (psutil.Process.suspend, psutil.Process.kill):  # None is left to start another again.
+        for process in found:
+            with suppress(psutil.NoSuchProcess):
+                act(process)
     wait_for(lambda: not processes_of(job, name), f"{name} to end")
 
 
@@ -135,26 +140,6 @@ def test_hashdir_keeps_another_folders_debug_information_out(start_job, tmp_path
         for compiler in ("g++", tool("nvcc")):
             job.compile(compiler, "-g", "-c", "a.cpp")
             assert bytes(place) in (place / "a.o").read_bytes()
-
-
-def test_nodirect_closes_shadowing_for_host_compilers(start_job, checkout):
-    job = start_job(CCACHE, environment={"CCACHE_NODIRECT": "1"})
-    write(checkout, {"a.c": "#include <a.h>\n", "first/unused.h": "", "second/a.h": "int old;\n"})
-    command = ["gcc", "-c", "a.c", "-Ifirst", "-Isecond"]
-    assert [job.compile(*command).kind for _ in range(2)] == ["miss", "hit"]
-    write(checkout, {"first/a.h": "int shadowing;\n"})
-    assert job.compile(*command).kind == "miss" and b"shadowing" in (checkout / "a.o").read_bytes()
-
-
-def test_no_python_starts_for_gcc(start_job, checkout):
-    job = start_job(CCACHE)
-    write(checkout, {"a.c": "int a;\n"})
-    spy = script(job.own / "python", f"touch {checkout}/python-ran")
-    with (job.folder / "build/settings.sh").open("a") as settings:
-        settings.write(f"_cc_python={spy}\n")
-    assert job.compile("gcc", "-c", "a.c").kind == "miss" and not (checkout / "python-ran").exists()
-    job.compile(script(job.own / "nvcc", ""))
-    assert (checkout / "python-ran").exists()
 
 
 @pytest.mark.parametrize("which", BOTH_TOOLS)

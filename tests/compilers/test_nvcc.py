@@ -115,14 +115,15 @@ def test_older_tools_replay_warnings_and_write_the_dependency_file(start_job, ch
 
 def test_what_cannot_be_cached_soundly_is_compiled_and_counted(start_job, checkout, nvcc):
     job = start_job(CCACHE)
-    embeds = 'asm(".incbin \\"data\\"");\n'
+    embeds = 'asm(".include \\"data\\"");\n'
     write(
-        checkout, {"a.cpp": "int a;\n", "embeds.cpp": embeds, "time.cpp": "auto t = __TIME__;", "data": "x"}
+        checkout, {"a.cpp": "int a;\n", "embeds.cpp": embeds, "time.cpp": "auto t = __TIME__;", "data": "x:"}
     )
     for arguments, reason in [
         (["a.cpp", "-arch=native"], "nvcc -arch=native"),
-        (["a.cpp", "-Xcompiler", "-O2,-march=native"], "-march=native"),
-        (["a.cpp", "--keep"], "nvcc -keep"),
+        (["a.cpp", "-Xcompiler", "-O2,-fdump-tree-all"], "-fdump-"),
+        (["a.cpp", "-Xcompiler=-Wa\\,--MD=d"], "--MD"),
+        (["a.cpp", "--keep"], "-keep"),
         (["a.cpp", "-Xcompiler=--coverage"], "--coverage"),
         (["embeds.cpp"], "embeds a file"),
         (["time.cpp"], "__TIME__"),
@@ -136,36 +137,43 @@ def test_what_cannot_be_cached_soundly_is_compiled_and_counted(start_job, checko
     assert job.compile(nvcc, "--version").kind == "plain"
 
 
-def test_device_lto_builds_under_sccache(start_job, checkout, nvcc):
+def test_device_lto_is_cached_under_sccache(start_job, checkout, nvcc):
     write(checkout, {"a.cu": KERNEL})
-    outcome = start_job(SCCACHE).compile(nvcc, "-dc", "a.cu", "-gencode", "arch=compute_80,code=lto_80")
-    assert outcome.uncacheable == {"device LTO, which sccache breaks": 1} and (checkout / "a.o").exists()
+    job, command = start_job(SCCACHE), [nvcc, "-dc", "a.cu", "-gencode", "arch=compute_80,code=lto_80"]
+    assert [job.compile(*command).kind for _ in range(2)] == ["miss", "hit"]
 
 
-def test_a_known_bad_pair_is_bypassed_with_a_warning(start_job, checkout, nvcc, tmp_path):
-    reports_13_3 = "sed 's/VER_MINOR__=0/VER_MINOR__=3/'"
-    newer = script(
-        tmp_path / "nvcc", f'[ "$1" = --dryrun ] || exec {nvcc} "$@"\n{nvcc} "$@" 2>&1 | {reports_13_3}'
-    )
-    write(checkout, {"a.cpp": "int a;\n"})
-    job = start_job(SCCACHE)
-    assert [job.compile(newer, "-c", "a.cpp").kind for _ in range(2)] == ["uncacheable"] * 2
-    assert ["CUDA 13.3" in warning for warning in job.stop()["warnings"]] == [True]
+@pytest.mark.parametrize("cut", ["head -n 40", "sed '40s/ .$//;40q'"])
+@pytest.mark.parametrize("dependencies", [[], ["-MD", "-MF", "a.d"]])
+def test_nothing_is_stored_when_the_list_of_headers_is_cut_short(jobs, nvcc, cut, dependencies):
+    """nvcc passes when a full disk cuts its list between two names."""
+    folder = write(jobs.new_folder(), {"a.cpp": '#include <vector>\n#include "a.h"\n' + MARKED})
+    cuts = f'[ "$previous" != -MF ] || [ ! -e full ] || {{ {cut} "$word" >cut; mv cut "$word"; }}'
+    cutter = script(folder / "nvcc", f'{nvcc} "$@" || exit\nfor word; do {cuts}; previous=$word; done')
+    write(folder, {"a.h": mark("old"), "full": ""})
+    outcome = jobs[0].compile(cutter, "-c", "a.cpp", *dependencies, cwd=folder)
+    assert outcome.uncacheable == {"a list of headers that may be cut short": 1}
+    (folder / "full").unlink()
+    assert jobs[0].compile(cutter, "-c", "a.cpp", *dependencies, cwd=folder).kind == "miss"
 
 
-def test_hits_survive_another_checkout_and_a_freshly_unpacked_compiler(start_job, checkout, nvcc, tmp_path):
+@pytest.mark.parametrize("which", BOTH_TOOLS)
+def test_hits_survive_another_checkout_and_a_freshly_unpacked_compiler(
+    start_job, checkout, nvcc, tmp_path, which
+):
     host = tmp_path / "host/g++"
     for place, kind in ((checkout, "miss"), (tmp_path / "other checkout", "hit")):
         script(host, 'exec /usr/bin/g++ "$@"')
         source = '#include "a.h"\nconst char *file = __FILE__;\n' + KERNEL
         write(place, {"src/a.cu": source, "include/a.h": "", "build/includes.rsp": f'-I"{place}/include"\n'})
-        job = start_job(CCACHE, checkout=place)
+        job = start_job(which, checkout=place)
         options = ["-ccbin", host, "--options-file", "includes.rsp", "-lineinfo", "-MD", "-MF", "a.d"]
         assert job.compile(nvcc, "-c", place / "src/a.cu", *options, cwd=place / "build").kind == kind
-        assert " ../include/a.h" in (place / "build/a.d").read_text()
         assert b"\0../src/a.cu\0" in (place / "build/a.o").read_bytes()
+        run([nvcc, "-M", place / "src/a.cu", *options[:4], "-o", "plain.d"], place / "build", job.outside)
+        assert (place / "build/a.d").read_text() == (place / "build/plain.d").read_text()
         job.stop()
-    job = start_job(CCACHE, checkout=place)
+    job = start_job(which, checkout=place)
     write(place, {"include/a.h": "#error the first checkout's header is not this one's\n"})
     assert job.compile(nvcc, "-c", place / "src/a.cu", *options, cwd=place / "build", check=False).status == 1
 

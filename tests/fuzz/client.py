@@ -8,8 +8,10 @@ from types import SimpleNamespace
 
 from cacheclient.agent import batches, helper_front, lists
 from cacheclient.agent.spool import Body, read_exactly
-from cacheclient.launcher import cl_arguments, depfile, nvcc_arguments
-from cacheclient.launcher.call import Uncacheable
+from cacheclient.launcher import depfile
+from cacheclient.launcher.errors import Uncacheable
+from cacheclient.launcher.options import cl, nvcc, quoting
+from cacheclient.launcher.options.table import Effect, words_of
 from cacheserver.protocol import batch
 from cacheserver.protocol.keys import key_form
 from cacheserver.protocol.scopes import parse_prefix
@@ -22,37 +24,43 @@ CL = '/c /Zi "/IC:\\a b\\\\" /DX=\\"y\\" /D "a""b" /showIncludes\r\n/Fo: x.obj a
 @target(CL.encode(), CL.encode("utf-16"), CL.encode("utf-8-sig"))
 def cl_response_files(data):
     try:
-        words = cl_arguments.expand(["@file"], lambda name: data)
+        text = quoting.decode_for_cl(data)
+        words = quoting.expand(["@file"], lambda name: quoting.split_for_cl(text))
     except Uncacheable:
         return False
-    assert cl_arguments.split(cl_arguments.join(words)) == words
-    text = cl_arguments.decode(data)
-    assert cl_arguments.split(text + '\n"x"') == [*cl_arguments.split(text), "x"]  # Lines are independent.
-    rewritten = cl_arguments.embed_debug_info(words)
-    assert all(new in (old, old[:1] + "Z7") for old, new in zip(words, rewritten, strict=True))
-    assert not {name for _, name in cl_arguments.flags(rewritten)} & {"Zi", "ZI"}
-    cl_arguments.for_listing_includes(cl_arguments.without_show_includes(words))
-    return cl_arguments.is_compile(words)
+    assert quoting.split_for_cl(quoting.join_for_cl(words)) == words
+    assert quoting.split_for_cl(text + '\n"x"') == [
+        *quoting.split_for_cl(text),
+        "x",
+    ]  # Lines are independent.
+    rewritten = cl.embed_debug_info(cl.read(words))
+    assert all(new in (old, old[:1] + "Z7") for old, new in zip(words, words_of(rewritten), strict=True))
+    assert not {option.name for option in rewritten} & {"-Zi", "-ZI"}
+    return any(option.effect is Effect.MODE for option in rewritten)
 
 
 @target(b'-c a.cu -o a.o -I"a b" -isystem=x -Xcompiler=/Zi,-O2 -MD -MF a.d\n-gencode arch=a,code=b -rdc=true')
 def nvcc_options_files(data):
     try:
-        options = nvcc_arguments.parse(["--options-file", "file"], lambda name: os.fsdecode(data))
-        assert nvcc_arguments.parse(nvcc_arguments.words_of(options)) == options
-        rewritten = nvcc_arguments.embed_debug_info(options)
-        assert nvcc_arguments.parse(nvcc_arguments.words_of(rewritten)) == rewritten
-        return nvcc_arguments.is_compile(rewritten) and nvcc_arguments.Compile(rewritten).words_for_sccache()
+        options = nvcc.read(["--options-file", "file"], lambda name: quoting.split_for_nvcc(data))
+        assert nvcc.read(words_of(options)) == options
+        rewritten = nvcc.embed_debug_info(options)
+        assert nvcc.read(words_of(rewritten)) == rewritten
+        return nvcc.passed_on(rewritten)
     except Uncacheable:
         return False
 
 
 @target(b"a.o : a.cu \\\r\n    a\\ b.h $$x\\#.h\n\nb.h:\n")
 def dependency_files(data):
-    paths = depfile.parse(os.fsdecode(data))
-    if not any("\\" in path for path in paths):  # Make's syntax has no one way to write a backslash.
-        assert depfile.parse(depfile.render("a.o", paths, phony=True)) == paths
-    return paths
+    rule = depfile.parse(os.fsdecode(data))
+    # Make's syntax has no one way to write a backslash.
+    if rule and not any(sign in path for path in rule.prerequisites for sign in "\\\r\0"):
+        again = depfile.parse(
+            depfile.render("nvcc", depfile.Request("", ["a.o"], True, True), rule.prerequisites)
+        )
+        assert again.prerequisites == rule.prerequisites
+    return rule
 
 
 def receive(read, size):

@@ -17,8 +17,10 @@ from cacheclient.build.lifetime import passthrough, start, stop, tally
 from cacheclient.build.plan import Plan, Probe, Remote, Started, Tally, Tool, ToolError
 from cacheclient.build.probes import probe
 from cacheclient.build.tools import find_tool
+from cacheclient.launcher.settings import BYPASS
 
 __all__ = [
+    "BYPASS",
     "Plan",
     "Probe",
     "Remote",

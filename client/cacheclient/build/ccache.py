@@ -1,24 +1,15 @@
-"""ccache: its configuration for one job, and its statistics."""
+"""ccache: its configuration for one job, and the faults in its statistics."""
+
+from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
 from pathlib import Path
 from urllib.parse import quote
 
 from cacheclient.build.plan import Plan, Remote, Setup, Tally
-from cacheclient.launcher.processes import WINDOWS
+from cacheclient.launcher.names import WINDOWS
 
-# A variable outranks the configuration file, and these would lead away from the job's cache.
-_OVERRULED = ["REMOTE_STORAGE", "SECONDARY_STORAGE", "NOREMOTE_ONLY", "REMOTE_ONLY", "DISABLE", "NOSTATS"]
-_OVERRULED += ["STATSLOG", "TEMPDIR", "CC", "COMPILER", "COMPILERTYPE"]
-_LANGUAGES = {
-    ".c": "C",
-    ".i": "C",
-    ".cu": "CUDA",
-    ".s": "Assembler",
-    ".m": "Objective-C",
-    ".mm": "Objective-C",
-}
+_LOG = "ccache.log"
 _ERRORS = {
     "remote_storage_error": "the agent did not answer",
     "remote_storage_timeout": "the agent timed out",
@@ -26,29 +17,9 @@ _ERRORS = {
     "bad_output_file": "an output could not be written",
     "missing_cache_file": "an entry was missing",
 }
-_UNCACHEABLE = {
-    "bad_compiler_arguments": "arguments that ccache cannot read",
-    "bad_input_file": "an input that ccache cannot read",
-    "compiler_produced_empty_output": "no output",
-    "compiler_produced_no_output": "no output",
-    "could_not_use_modules": "C++ modules",
-    "could_not_use_precompiled_header": "a precompiled header",
-    "disabled": "ccache:disable in the source",
-    "error_hashing_extra_file": "CCACHE_EXTRAFILES cannot be read",
-    "modified_input_file": "an input changed during the compile",
-    "multiple_source_files": "several sources in one call",
-    "output_to_stdout": "input or output that is not a file",
-    "unsupported_code_directive": "a source that embeds a file (.incbin, #embed)",
-    "unsupported_compiler_option": "an option that ccache cannot cache",
-    "unsupported_environment_variable": "a variable that ccache cannot cache",
-    "unsupported_source_encoding": "a source encoding that ccache cannot read",
-    "unsupported_source_language": "a language that ccache does not know",
-}
 
 
-def start(plan: Plan, folder: Path, launcher: Path, environ: Mapping[str, str]) -> Setup:
-    # Only direct calls use this check, which ccache splits at spaces. The launcher passes a string.
-    check = None if WINDOWS or " " in str(launcher) else f"{launcher} --identify %compiler%"
+def start(plan: Plan, folder: Path) -> Setup:
     # Locking and rewriting its counter files is a tenth of a hit, and `stats = false` would silence the log
     # too. ccache skips them when their folder cannot exist.
     local = str(folder / "ccache") if WINDOWS else os.devnull
@@ -58,51 +29,30 @@ def start(plan: Plan, folder: Path, launcher: Path, environ: Mapping[str, str]) 
             "remote_storage": _remote_storage(plan, remote),
             "remote_only": "true",  # A local cache knows no scopes.
             "temporary_dir": str(folder / "ccache" / "tmp"),
-            "stats_log": str(folder / f"{route}.log"),
-            "base_dir": _base_dir(plan),
+            "stats_log": str(folder / _LOG),
             "hash_dir": "false",
-            "sloppiness": "locale",
-            "depend_mode": "true" if route == "cuda" else "false",
-            "compiler_check": check or "content",
+            "depend_mode": "true",
+            "inode_cache": "false",
+            # The launcher checks all of these itself.
+            "sloppiness": "include_file_ctime,include_file_mtime,locale,time_macros",
         }
-        path = folder / f"{route}.conf"
-        text = "".join(f"{key} = {_escaped(key, value)}\n" for key, value in settings.items() if value)
-        path.write_bytes(os.fsencode(text))
-        routes[route] = dict.fromkeys("CCACHE_" + name for name in _OVERRULED) | {
-            "CCACHE_CONFIGPATH": str(path),
-            "CCACHE_DIR": local,
-        }
-    direct = {"CCACHE_CONFIGPATH": str(folder / "host.conf")}
-    if check is None:
-        # Nothing could keep a direct call for nvcc from storing a stale object.
-        direct["CCACHE_DISABLE"] = "1"
-    elif "CCACHE_COMPILERCHECK" in environ:
-        direct["CCACHE_COMPILERCHECK"] = check
-    direct |= {name: "" for name in ("CCACHE_REMOTE_STORAGE", "CCACHE_SECONDARY_STORAGE") if name in environ}
-    return Setup(routes, direct)
+        routes[route] = {"CCACHE_CONFIGPATH": _write(folder / f"{route}.conf", settings), "CCACHE_DIR": local}
+    return Setup(routes, {})
+
+
+def hand_direct_calls_over(folder: Path, launcher: Path) -> dict[str, str]:
+    """The variables with which `ccache COMPILER` caches nothing by itself, and calls the launcher."""
+    settings = {"disable": "true"}
+    if not any(sign in str(launcher) for sign in " $"):  # ccache would split or expand the path.
+        settings["prefix_command"] = str(launcher)
+    return {"CCACHE_CONFIGPATH": _write(folder / "direct.conf", settings)}
 
 
 def count(folder: Path, tally: Tally) -> None:
-    for source, counters in _calls(folder / "host.log"):
-        extension = os.path.splitext(source)[1]
-        language = "C++" if extension == ".C" else _LANGUAGES.get(extension.lower(), "C++")
-        if counters & {"direct_cache_hit", "preprocessed_cache_hit"}:
-            tally.hits[language] += 1
-        elif counters & {"cache_miss", "recache"} and not counters & {"compile_failed"}:
-            tally.misses[language] += 1
-        tally.uncacheable.update(_UNCACHEABLE[name] for name in counters if name in _UNCACHEABLE)
+    """The log has a line for each counter that a call has moved."""
+    if (folder / _LOG).exists():
+        counters = (folder / _LOG).read_text(errors="replace").splitlines()
         tally.errors.update(_ERRORS[name] for name in counters if name in _ERRORS)
-    # The launcher counts nvcc's compiles itself, since it may refuse a hit.
-    for _, counters in _calls(folder / "cuda.log"):
-        tally.errors.update(_ERRORS[name] for name in counters if name in _ERRORS)
-
-
-def _calls(log: Path) -> Iterator[tuple[str, set[str]]]:
-    """The log has a line `# SOURCE` for each call, and then a line for each counter that it moved."""
-    if log.exists():
-        for block in ("\n" + log.read_text(errors="replace")).split("\n# ")[1:]:
-            source, *counters = block.splitlines() or [""]
-            yield source, set(counters)
 
 
 def _remote_storage(plan: Plan, remote: Remote) -> str:
@@ -119,12 +69,8 @@ def _remote_storage(plan: Plan, remote: Remote) -> str:
     return " ".join(url + ("|read-only" if rank else "") for rank, url in enumerate(urls))
 
 
-def _base_dir(plan: Plan) -> str:
-    """Empty for a path that ccache would misread. Hits in other checkouts are all that this costs."""
-    path = plan.base
-    return "" if os.pathsep in path or "\n" in path or ("$" in path and plan.tool.version < (4, 9)) else path
-
-
-def _escaped(key: str, value: str) -> str:
+def _write(path: Path, settings: dict[str, str]) -> str:
     """ccache expands variables in paths."""
-    return value.replace("$", "$$") if key.endswith(("_dir", "_log", "_storage")) else value
+    lines = [f"{key} = {value.replace('$', '$$')}\n" for key, value in settings.items()]
+    path.write_bytes(os.fsencode("".join(lines)))
+    return str(path)

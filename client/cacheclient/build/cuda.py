@@ -1,12 +1,14 @@
 """Finds the nvcc that a build will use, and its CUDA version."""
 
+from __future__ import annotations
+
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from cacheclient.build.plan import ToolError
 from cacheclient.build.tools import output_of
-from cacheclient.launcher.compilers import is_nvcc, name_of, resolve
+from cacheclient.launcher.names import is_nvcc, name_of, resolve
 
 COMPILER_VARIABLES = ("CUDACXX", "CUDA_NVCC_EXECUTABLE", "PYTORCH_NVCC", "NVCC")
 _COMPILER_SETTINGS = ("CMAKE_CUDA_COMPILER", *COMPILER_VARIABLES)
@@ -60,7 +62,7 @@ def _configured(command: Sequence[str]) -> Iterator[str]:
     """What CMake has stored in a build folder that the command names, or in the working folder."""
     if not command:
         return
-    for folder in [*(word.removeprefix("-B").removeprefix("-C") for word in command[1:]), "."]:
+    for folder in [*(re.sub("^-[BC]", "", word) for word in command[1:]), "."]:
         try:
             with open(os.path.join(folder, "CMakeCache.txt"), errors="replace") as file:
                 lines = [line for line in file if line.startswith(_COMPILER_SETTINGS)]

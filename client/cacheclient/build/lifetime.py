@@ -1,20 +1,30 @@
 """Starts, counts and stops the compiler side of a job. All of its state is in the job's `build` folder."""
 
-import marshal
+from __future__ import annotations
+
 import os
-import re
 import shlex
-import sys
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from cacheclient.build import ccache, sccache, shims, variables
+from cacheclient.build import ccache, gate, sccache, shims, variables
 from cacheclient.build.plan import Plan, Setup, Started, Tally, ToolError
-from cacheclient.launcher.call import EMPTY_SOURCE, EVENTS, JOB_VARIABLE, SETTINGS, SETTINGS_VERSION
+from cacheclient.launcher import settings
+from cacheclient.launcher.settings import DIRECT_CALL, JOB_VARIABLE, Settings
 
-_SHELL_SETTINGS = "settings.sh"
+_FIRST_RELEASES_SETTINGS = "settings.sh"
+# The tools get these from the job's environment, and nothing else.
+_FOR_TOOLS = (
+    *("PATH", "HOME", "LD_LIBRARY_PATH", "TMPDIR"),
+    *("TMP", "TEMP", "SYSTEMROOT", "COMSPEC", "USERPROFILE", "LOCALAPPDATA", "APPDATA"),
+    *("SCCACHE_LOG", "SCCACHE_ERROR_LOG", "SCCACHE_CACHE_ZSTD_LEVEL"),
+)
+# A build that puts sccache before a shim holds a slot of the daemon's, so a second call could wait for ever.
+_INSIDE_SCCACHE = (
+    '{ read -r _cc_line <"/proc/$PPID/comm"; } 2>/dev/null && [ "$_cc_line" = sccache ] && return\n'
+)
 
 
 def start(plan: Plan, environ: Mapping[str, str]) -> Started:
@@ -22,37 +32,44 @@ def start(plan: Plan, environ: Mapping[str, str]) -> Started:
     launcher, folder = shims.launcher_path(), plan.folder / "build"
     try:
         folder.mkdir(mode=0o700)
-        (folder / "calls").mkdir()
-        (folder / "identities").mkdir()
-        (folder / EMPTY_SOURCE).touch()
-        if plan.tool.name == "ccache":
-            setup = ccache.start(plan, folder, launcher, environ)
-        else:
-            setup = sccache.start(plan, folder, environ)
-        _write_settings(plan, folder, launcher, setup)
+        (folder / settings.SCRATCH).mkdir()
+        (folder / settings.IDENTITIES).mkdir()
+        (folder / settings.EMPTY_SOURCE).touch()
+        setup = ccache.start(plan, folder) if plan.tool.name == "ccache" else sccache.configure(plan, folder)
+        basics = {name: environ[name] for name in _FOR_TOOLS if name in environ}
+        setup = setup._replace(routes={route: {**basics, **own} for route, own in setup.routes.items()})
+        _write_settings(plan, folder, launcher, setup, environ)
+        pool = gate.start(folder)
+        if plan.tool.name == "sccache":
+            sccache.start(plan, folder, setup)
+        environment = {**setup.direct, **ccache.hand_direct_calls_over(folder, launcher)}
     except (OSError, ToolError) as error:
         stop(plan.folder)
         raise ToolError(f"{plan.tool} could not be set up, so nothing is cached: {error}") from None
-    environment = setup.direct | variables.for_cmake(launcher) | {JOB_VARIABLE: str(folder)}
+    environment.update(variables.for_cmake(launcher), **{JOB_VARIABLE: str(folder)})
+    warnings = []
     try:
-        return Started(environment | _shim_variables(environ, plan))
+        environment.update(_shim_variables(environ, plan))
     except OSError as error:
-        return Started(
-            environment, (f"only CMake's launcher variables are set, not CC and the like: {error}",)
-        )
+        warnings.append(f"only CMake's launcher variables are set, not CC and the like: {error}")
+    gate.wait_until_ready(pool)
+    return Started(environment, tuple(warnings))
 
 
 def passthrough(environ: Mapping[str, str]) -> dict[str, str]:
     """Launchers and shims that run the plain compiler, and an end to what led into a job's folder."""
     environment = {JOB_VARIABLE: ""}
     with suppress(ToolError, OSError):
-        environment |= variables.for_cmake(shims.launcher_path())
-        environment |= _shim_variables(environ, None)
+        environment.update(variables.for_cmake(shims.launcher_path()))
+        environment.update(_shim_variables(environ, None))
     if folder := environ.get(JOB_VARIABLE):
         if environ.get("CCACHE_CONFIGPATH", "").startswith(folder):
             environment["CCACHE_CONFIGPATH"] = ""
+        if environ.get("SCCACHE_RECACHE") == DIRECT_CALL:
+            environment["SCCACHE_RECACHE"] = ""
         if environ.get("SCCACHE_CONF", "").startswith(folder):
             environment["SCCACHE_CONF"] = ""
+            environment.update(variables.without_sccache_shim(environ))
             # Some CI systems can only empty a variable, and sccache cannot listen on an empty path.
             if "SCCACHE_SERVER_UDS" in environ and (home := shims.find_home(environ)):
                 environment["SCCACHE_SERVER_UDS"] = str(home / "sccache.sock")
@@ -62,25 +79,27 @@ def passthrough(environ: Mapping[str, str]) -> dict[str, str]:
 def tally(job_folder: Path) -> Tally:
     folder, counts = job_folder / "build", Tally()
     sent: Counter[str] = Counter()
-    warnings: Counter[str] = Counter()
+    tied: Counter[str] = Counter()
     kinds = {"hit": counts.hits, "miss": counts.misses, "uncacheable": counts.uncacheable}
-    kinds |= {"error": counts.errors, "sent": sent, "warning": warnings}
+    kinds.update(error=counts.errors, sent=sent, tied=tied)
     with suppress(FileNotFoundError):
-        for line in (folder / EVENTS).read_text("utf-8", errors="replace").splitlines():
+        for line in (folder / settings.EVENTS).read_text("utf-8", errors="replace").splitlines():
             kind, _, text = line.partition("\t")
             if kind in kinds:  # A full disk can cut a line short.
                 kinds[kind][text] += 1
-    counts.warnings += warnings
+    counts.tied = tied
     ccache.count(folder, counts)
-    sccache.count(folder, counts, sent.total())
+    sccache.count(folder, counts, sum(sent.values()))
     return counts
 
 
 def stop(job_folder: Path) -> None:
     folder = job_folder / "build"
-    for name in (_SHELL_SETTINGS, SETTINGS):  # From here on no launcher starts a daemon again.
+    # From here on every launcher compiles plainly, and none starts a daemon again.
+    for name in (settings.SHELL_SETTINGS, settings.SETTINGS, _FIRST_RELEASES_SETTINGS):
         with suppress(OSError):
             (folder / name).unlink()
+    gate.stop(folder)
     sccache.stop(folder)
 
 
@@ -89,42 +108,46 @@ def _shim_variables(environ: Mapping[str, str], plan: Plan | None) -> dict[str, 
     if home is None:
         raise OSError("there is no folder for shims; set XDG_CACHE_HOME to a writable path without spaces")
     wrap = plan is not None and plan.wrap_compilers
-    named = variables.for_named_compilers(home, environ, msbuild=wrap)
-    return named | variables.for_compilers(home, environ, plan.command) if plan and wrap else named
+    found = variables.for_named_compilers(home, environ, msbuild=wrap)
+    if plan and wrap:
+        found.update(variables.for_compilers(home, environ, plan.command))
+    if plan and plan.tool.name == "sccache":
+        found.update(variables.for_sccache_shim(home, environ))
+    return found
 
 
-def _write_settings(plan: Plan, folder: Path, launcher: Path, setup: Setup) -> None:
-    settings = {
-        "version": SETTINGS_VERSION,
-        "tool": plan.tool.name,
-        "tool_path": str(plan.tool.path),
-        "tool_version": plan.tool.version,
-        "launcher": str(launcher),
-        "checkout": plan.base,
-        "rewrite_debug": plan.rewrite_debug,
-        "variables": setup.routes,
-    }
-    (folder / SETTINGS).write_bytes(marshal.dumps(settings))
+def _write_settings(
+    plan: Plan, folder: Path, launcher: Path, setup: Setup, environ: Mapping[str, str]
+) -> None:
+    Settings(
+        folder=str(folder),
+        tool=plan.tool.name,
+        tool_path=str(plan.tool.path),
+        variables=setup.routes,
+        checkouts=_spellings(plan.checkout, environ),
+        exact_paths=plan.exact_paths,
+        trusted_options=list(plan.trusted_options),
+        rewrite_debug=plan.rewrite_debug,
+    ).save()
+    script = f"_cc_python={shlex.quote(gate.PYTHON[0])} _cc_main={shlex.quote(gate.PYTHON[-1])}\n"
+    script += _INSIDE_SCCACHE if plan.tool.name == "sccache" else ""
+    script += (shims.LAUNCHER_FOLDER / "gate/converse.sh").read_text()
+    (folder / settings.SHELL_SETTINGS).write_bytes(os.fsencode(script))
+    # The first release's launcher, which a build folder may still name, runs this before all else.
+    (folder / _FIRST_RELEASES_SETTINGS).write_bytes(
+        os.fsencode(f'exec {shlex.quote(str(launcher))} "$0" "$@"\n')
+    )
 
-    # The shell's counterpart of `Call.tool_environ`.
-    host = {
-        name: value for name, value in setup.routes["host"].items() if re.fullmatch(r"\w+", name, re.ASCII)
-    }
-    removed = " ".join(name for name, value in host.items() if value is None)
-    assigned = " ".join(f"{name}={shlex.quote(value)}" for name, value in host.items() if value is not None)
-    if plan.tool.name == "ccache":
-        identity = 'export CCACHE_COMPILERCHECK="string:$_cc_identity"'
-    else:
-        buster = "SCCACHE_C_CUSTOM_CACHE_BUSTER"
-        identity = f'note sent host\n    export {buster}="${{{buster}-}}$_cc_identity"'
-    script = f"""\
-_cc_tool={shlex.quote(str(plan.tool.path))}
-_cc_python={shlex.quote(sys.executable)}
-_cc_main={shlex.quote(str(shims.LAUNCHER_FOLDER / "__main__.py"))}
-configure() {{
-    unset {removed}
-    export {assigned}
-    {identity}
-}}
-"""
-    (folder / _SHELL_SETTINGS).write_bytes(os.fsencode(script))
+
+def _spellings(checkout: Path, environ: Mapping[str, str]) -> list[str]:
+    """The checkout's real path, and the one with symbolic links that the user's shell may know it by.
+
+    There is none for a root folder, which holds the system's headers too.
+    """
+    real = os.path.realpath(checkout)
+    if real == os.path.dirname(real):
+        return []
+    start = Path(environ.get("PWD") or os.getcwd())
+    others = [checkout, start, *start.parents]
+    same = [str(other) for other in others if other.is_absolute() and os.path.realpath(other) == real]
+    return list(dict.fromkeys([real, *same]))[:2]

@@ -1,5 +1,7 @@
 """What a job tells the compiler side, and what it gets back."""
 
+from __future__ import annotations
+
 from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
@@ -40,7 +42,7 @@ class Plan(NamedTuple):
     secret: str
     """Sent to the agent as a bearer token."""
     checkout: Path
-    """Paths below it are hashed as relative ones, so that hits survive another directory."""
+    """The root of the sources. Keys do not depend on where it is."""
     cuda: Remote
     """For nvcc."""
     host: Remote
@@ -57,11 +59,6 @@ class Plan(NamedTuple):
     """Options outside the table that the user vouches for."""
 
     @property
-    def base(self) -> str:
-        """The checkout, or nothing when that is a root folder, which holds the system's headers too."""
-        return "" if self.checkout == self.checkout.parent else str(self.checkout)
-
-    @property
     def routes(self) -> dict[str, Remote]:
         return {"host": self.host, "cuda": self.cuda}
 
@@ -75,8 +72,8 @@ class Started(NamedTuple):
 class Setup(NamedTuple):
     """How a tool is set up for one job."""
 
-    routes: dict[str, dict[str, str | None]]
-    """For `host` and `cuda`, what the launcher changes in the tool's environment. None removes a variable."""
+    routes: dict[str, dict[str, str]]
+    """For `host` and `cuda`, the tool's environment."""
     direct: dict[str, str]
     """For the build's environment, so that a build that calls the tool by itself uses the job's cache."""
 
@@ -91,6 +88,8 @@ class Tally:
         """Compiles by reason, in plain words. Links, preprocessing and version queries are left out."""
         self.errors: Counter[str] = Counter()
         """Cache faults by cause. Compile errors are not among them."""
+        self.tied: Counter[str] = Counter()
+        """Stored results that hold a folder's name, and so hit only there, by the folder's role."""
         self.warnings: list[str] = []
 
     @property

@@ -1,5 +1,7 @@
 """Real compiles for `doctor`: each compiler builds a new source twice, and the second time must be a hit."""
 
+from __future__ import annotations
+
 import os
 import subprocess
 from collections.abc import Mapping
@@ -9,8 +11,7 @@ from cacheclient.build import cuda, shims
 from cacheclient.build.lifetime import tally
 from cacheclient.build.plan import Probe
 from cacheclient.build.variables import split_command
-from cacheclient.launcher.compilers import is_cl
-from cacheclient.launcher.processes import WINDOWS
+from cacheclient.launcher.names import WINDOWS, is_cl
 
 _TIMEOUT = 120
 

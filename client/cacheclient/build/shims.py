@@ -3,6 +3,9 @@
 Build systems store these paths, so a path depends only on the installation and on the real compiler's folder.
 """
 
+from __future__ import annotations
+
+import hashlib
 import os
 import shutil
 import sys
@@ -12,15 +15,16 @@ from pathlib import Path
 
 from cacheclient import launcher
 from cacheclient.build.plan import ToolError
-from cacheclient.launcher.compilers import LAUNCHER, SHIM_MARK
-from cacheclient.launcher.identity import digest
-from cacheclient.launcher.processes import WINDOWS
+from cacheclient.context.installation import unpacked_launcher
+from cacheclient.launcher.names import LAUNCHER, SHIM_MARK, WINDOWS
 
 LAUNCHER_FOLDER = Path(launcher.__file__).absolute().parent
 _SYSTEM_FOLDERS = ("/usr/bin", "/bin")
 
 
 def launcher_path() -> Path:
+    if unpacked := unpacked_launcher():
+        return unpacked
     if not WINDOWS:
         path = LAUNCHER_FOLDER / LAUNCHER
         if not os.access(path, os.X_OK):
@@ -55,10 +59,11 @@ def shim_for(home: Path, compiler: str) -> Path:
     return shim_folder(home, [name], folder) / name
 
 
-def shim_folder(home: Path, names: Iterable[str], real_folder: str = "") -> Path:
+def shim_folder(home: Path, names: Iterable[str], real_folder: str = "", suffix: str = "") -> Path:
     """Shims for compilers in `real_folder`. With none, each looks on PATH when it is called."""
     source = launcher_path()
-    folder = home / digest(str(source), real_folder)[:12]
+    name = hashlib.blake2b(ascii((str(source), real_folder)).encode(), digest_size=20).hexdigest()
+    folder = home / (name[:12] + suffix)
     if not (folder / SHIM_MARK).exists():
         folder.mkdir(exist_ok=True)
         if real_folder and real_folder not in _SYSTEM_FOLDERS and not WINDOWS:

@@ -1,5 +1,7 @@
 """Finds a ccache or an sccache that can serve."""
 
+from __future__ import annotations
+
 import os
 import re
 import subprocess
@@ -8,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryFile
 
 from cacheclient.build.plan import Tool, ToolError
-from cacheclient.launcher.compilers import TOOLS, candidates
+from cacheclient.launcher.names import TOOLS, candidates, holds_shims
 
 _OLDEST_CCACHE = (4, 7)  # the first that can leave its local cache out
 
@@ -18,7 +20,7 @@ def find_tool(name: str | None, environ: Mapping[str, str]) -> Tool | None:
     problems = []
     for tool in [name] if name else TOOLS:
         for path in candidates(tool, environ.get("PATH", os.defpath)):
-            if os.path.isfile(path) and os.access(path, os.X_OK):
+            if os.path.isfile(path) and os.access(path, os.X_OK) and not holds_shims(os.path.dirname(path)):
                 try:
                     return _examine(tool, Path(path).absolute(), environ)
                 except ToolError as error:

@@ -1,15 +1,17 @@
 """The variables through which build systems come to call the launcher."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from cacheclient.build import cuda, shims
-from cacheclient.launcher.compilers import LAUNCHER, TOOLS, name_of, resolve
-from cacheclient.launcher.processes import WINDOWS
+from cacheclient.launcher.names import LAUNCHER, TOOLS, WINDOWS, holds_shims, name_of, resolve
 
 SHIMS_VARIABLE = "CACHECLIENT_SHIMS"
 _NAMES = ("nvcc", "cl", "clang-cl", "cc", "c++", "gcc", "g++", "clang", "clang++")
+_SCCACHE_FOLDER = "-sccache"
 _OTHER_WRAPPERS = ("distcc", "icecc", "buildcache", "env", "xcrun")
 
 
@@ -35,8 +37,24 @@ def for_named_compilers(home: Path, environ: Mapping[str, str], *, msbuild: bool
             "TrackFileAccess": "false",
         }
         given = {name.upper() for name in environ}
-        variables |= {name: value for name, value in properties.items() if name.upper() not in given}
+        variables.update({name: value for name, value in properties.items() if name.upper() not in given})
     return variables
+
+
+def for_sccache_shim(home: Path, environ: Mapping[str, str]) -> dict[str, str]:
+    """Leads a build's own `sccache COMPILER` to the launcher, since sccache alone returns stale objects."""
+    name = "sccache.exe" if WINDOWS else "sccache"
+    folder = shims.shim_folder(home, [name], suffix=_SCCACHE_FOLDER)
+    variables = {"PATH": f"{folder}{os.pathsep}{without_sccache_shim(environ)['PATH']}"}
+    if name_of(environ.get("RUSTC_WRAPPER", "")) == "sccache":
+        variables["RUSTC_WRAPPER"] = str(folder / name)
+    return variables
+
+
+def without_sccache_shim(environ: Mapping[str, str]) -> dict[str, str]:
+    folders = environ.get("PATH", os.defpath).split(os.pathsep)
+    kept = [folder for folder in folders if not (folder.endswith(_SCCACHE_FOLDER) and holds_shims(folder))]
+    return {"PATH": os.pathsep.join(kept)}
 
 
 def for_compilers(home: Path, environ: Mapping[str, str], command: Sequence[str]) -> dict[str, str]:

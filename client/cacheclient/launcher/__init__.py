@@ -1,8 +1,12 @@
 """The launcher: what the build system puts in front of the compiler.
 
-`cacheclient-launch`, a shell script, serves gcc and clang by itself and hands nvcc and cl to `main`.
-On Windows `main` serves every compiler.
+A compile is cached only when all that it reads is in its key and all that it writes comes back.
 
-This package starts once for each of those compiles, so a hit imports only `os` and built-in modules.
-`re`, `typing`, `dataclasses`, `hashlib` and `subprocess` cost milliseconds each.
+    options/     what each compiler option does to the files that are read and written
+    compilers/   one module for each kind of compiler: its command line, its programs, its list of inputs
+    inputs/      what a result depends on, and whether that is still the same
+    caching      the way of one compile through the cache
+    tools        ccache and sccache, which carry the entries
+    gate/        resident processes that run all this for `cacheclient-launch`, so that no Python starts
+    main         the same in a process of its own, where there is no gate
 """

@@ -1,16 +1,17 @@
 """Run by path with `python -IS`, which skips site-packages and the time that it takes."""
 
-import gc
 import os
 import sys
 
 if __name__ == "__main__":
-    gc.disable()
     sys.path[:0] = [__file__.rsplit("/", 3)[0]]
     import cacheclient  # noqa: F401
 
     del sys.path[0]  # Nothing else in site-packages may stand in for a module of the standard library.
-    from cacheclient.launcher.main import main
+    if sys.argv[1:] == ["--gate"]:
+        from cacheclient.launcher.gate.pool import main
+    else:
+        from cacheclient.launcher.main import main
 
     status = main()
     sys.stderr.flush()

@@ -1,95 +1,95 @@
-"""One call of the launcher inside a job: the job's settings, scratch files, and the ways to compile."""
+"""One call of the launcher inside a job, and the ways in which it can run programs and end."""
 
-import marshal
+from __future__ import annotations
+
 import os
+import subprocess
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import NamedTuple
 
-from cacheclient.launcher.compilers import without_shims
-from cacheclient.launcher.processes import Child, read, show
-
-JOB_VARIABLE = "CACHECLIENT_BUILD"
-SETTINGS, EVENTS, EMPTY_SOURCE = "settings", "events", "empty.cpp"
-SETTINGS_VERSION = 1
-
-
-class Uncacheable(Exception):
-    """The compile cannot be cached soundly. The message is the reason that the summary shows."""
+from cacheclient.launcher.names import without_compiler_shims
+from cacheclient.launcher.settings import DIRECT_CALL, JOB_VARIABLE, SCRATCH, Event, Settings
 
 
-class Call:
-    def __init__(self, folder: str, environ: dict[str, str]) -> None:
-        """Raises OSError or ValueError when `folder` is not that of a running job."""
-        settings = marshal.loads(read(os.path.join(folder, SETTINGS)))
-        if settings["version"] != SETTINGS_VERSION:
-            raise ValueError("another version of cacheclient started the job")
-        self.folder = folder
-        self.tool: str = settings["tool"]
-        self.tool_path: str = settings["tool_path"]
-        self.tool_version: tuple[int, ...] = settings["tool_version"]
-        self.launcher: str = settings["launcher"]
-        self.checkout: str = settings["checkout"]
-        self.rewrite_debug: bool = settings["rewrite_debug"]
-        self._variables: dict[str, dict[str, str | None]] = settings["variables"]
-        self._scratch: str | None = None
-        self.environ = {name: value for name, value in environ.items() if name != JOB_VARIABLE}
-        """For the compiler. It names no job and no shim, so that nothing is cached twice."""
-        self.environ["PATH"] = without_shims(environ.get("PATH", os.defpath))
+class Result(NamedTuple):
+    status: int
+    stdout: bytes
+    stderr: bytes
+
+
+class Served(NamedTuple):
+    """The outputs are in place. What is left is to print the compiler's messages."""
+
+    stdout: bytes
+    stderr: bytes
+
+
+class Plain(NamedTuple):
+    """The call's plain command has to run. Its output and its status are final."""
+
+    event: Event | None = None
+    """Noted if the command passes. A compile that fails is not counted."""
+
+
+def decode(content: bytes) -> str:
+    """Loses no byte, whatever the encoding."""
+    return content.decode("utf-8", "surrogateescape")
+
+
+def encode(text: str) -> bytes:
+    return text.encode("utf-8", "surrogateescape")
+
+
+def environ_for_compilers(environ: Mapping[str, str]) -> dict[str, str]:
+    """It names no job and no shim, and turns the tools off, so that nothing is cached twice."""
+    changed = {name: value for name, value in environ.items() if name != JOB_VARIABLE}
+    changed["CCACHE_DISABLE"] = "1"
+    changed.setdefault("SCCACHE_RECACHE", DIRECT_CALL)
+    if "PATH" in environ:
+        changed["PATH"] = without_compiler_shims(environ["PATH"])
+    return changed
+
+
+class Call(ABC):
+    """The process's working folder and umask are those of the call."""
+
+    def __init__(self, settings: Settings, command: list[str], environ: Mapping[str, str]) -> None:
+        self.settings = settings
+        self.compiler, *self.arguments = command
+        self.environ = environ
+        """For the compiler, from `environ_for_compilers`."""
+        self.plain = command
+        """What runs when the cache does not serve. It holds the rewrites that all compiles must agree on."""
+        self.cwd = os.getcwd()
+        self.scratch_folder = os.path.join(settings.folder, SCRATCH, str(os.getpid()))
+
+    @abstractmethod
+    def compile(self, command: list[str]) -> Result:
+        """Runs the compiler as a child of the build, so that the build's signals and limits reach it."""
+
+    @abstractmethod
+    def check_wanted(self) -> None:
+        """Raises Abandoned if the build no longer waits for this call."""
+
+    def ask(self, command: list[str], cwd: str | None = None, **variables: str) -> Result:
+        """Runs a program that writes none of the build's files."""
+        environ = {**self.environ, "LC_ALL": "C", **variables}
+        done = subprocess.run(command, cwd=cwd, env=environ, stdin=subprocess.DEVNULL, capture_output=True)
+        return Result(done.returncode, done.stdout, done.stderr)
 
     def scratch(self, name: str) -> str:
-        """The path for a file that lasts as long as this call."""
-        if self._scratch is None:
-            path = os.path.join(self.folder, "calls", os.urandom(8).hex())
-            os.mkdir(path)
-            self._scratch = path
-        return os.path.join(self._scratch, name)
+        """The path for a file that is this call's alone. An earlier call may have left one there."""
+        if not os.access(self.scratch_folder, os.F_OK):
+            os.mkdir(self.scratch_folder)
+        return os.path.join(self.scratch_folder, name)
 
-    def close(self) -> None:
-        try:
-            if self._scratch:
-                for name in os.listdir(self._scratch):
-                    os.unlink(os.path.join(self._scratch, name))
-                os.rmdir(self._scratch)
-        except OSError:
-            pass  # The job's folder goes as a whole.
+    def forget_variables(self, *names: str) -> None:
+        self.environ = {name: value for name, value in self.environ.items() if name not in names}
 
     def note(self, kind: str, text: str) -> None:
-        """Adds a line to the job's events. One short append is atomic."""
-        try:
-            with open(os.path.join(self.folder, EVENTS), "ab", buffering=0) as file:
-                file.write(f"{kind}\t{text}\n".encode(errors="replace"))
-        except OSError:
-            pass  # A count is not worth a failed compile.
+        Event(kind, text).note(self.settings.folder)
 
-    def tool_environ(self, route: str, identity: str) -> dict[str, str]:
-        """The tool's environment for the route `host` or `cuda`, with `identity` in every key."""
-        merged = self.environ | self._variables[route]
-        environ = {name: value for name, value in merged.items() if value is not None}
-        if self.tool == "ccache":
-            environ["CCACHE_COMPILERCHECK"] = "string:" + identity
-        else:
-            buster = "SCCACHE_C_CUSTOM_CACHE_BUSTER"
-            environ[buster] = environ.get(buster, "") + identity
-            self.note("sent", route)
-        return environ
-
-    def run_tool(self, command: list[str], environ: dict[str, str]) -> tuple[int, bytes, bytes]:
-        return Child([self.tool_path, *command], environ, self.scratch("tool")).finish()
-
-    def run_plain(self, command: list[str]) -> int:
-        # The compiler may be a link to ccache.
-        return Child(command, self.environ | {"CCACHE_DISABLE": "1"}).wait()
-
-    def run_after_failure(self, command: list[str], stderr: bytes) -> int:
-        """Only the compiler can say whether the tool or the code is at fault, so its answer is final."""
-        status = self.run_plain(command)
-        if status == 0:
-            _, found, said = stderr.decode(errors="replace").partition("ccache: error: ")
-            cause = ": " + said.partition("\n")[0].strip() if found else ""
-            self.note("error", f"{self.tool} failed on a compile that the compiler passes{cause}")
-        return status
-
-    def run_cached(self, command: list[str], environ: dict[str, str], plain: list[str] | None = None) -> int:
-        status, stdout, stderr = self.run_tool(command, environ)
-        if status != 0:
-            return self.run_after_failure(plain or command, stderr)
-        show(stdout, stderr)
-        return 0
+    @property
+    def search_path(self) -> str:
+        return self.environ.get("PATH", os.defpath)

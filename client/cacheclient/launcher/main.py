@@ -1,78 +1,86 @@
-"""The launcher's entry point: `COMPILER ARGUMENT...`, or on Windows a shim that has the compiler's name."""
+"""The launcher as a process of its own: `COMPILER ARGUMENT...`, or on Windows a compiler's shim."""
+
+from __future__ import annotations
 
 import os
+import shutil
+import subprocess
 import sys
+from collections.abc import Mapping
 
-from cacheclient.launcher.call import JOB_VARIABLE, Call
-from cacheclient.launcher.compilers import (
-    LAUNCHER,
-    SHIM_MARK,
-    TOOLS,
-    holds_shims,
-    is_cl,
-    is_nvcc,
-    name_of,
-    resolve,
-)
-from cacheclient.launcher.processes import Child
+from cacheclient.launcher import names, settings
+from cacheclient.launcher.call import Call, Result, Served, environ_for_compilers
+
+
+class _OwnCall(Call):
+    def compile(self, command: list[str]) -> Result:
+        done = subprocess.run(command, env=self.environ, capture_output=True, close_fds=False)
+        return Result(done.returncode, done.stdout, done.stderr)
+
+    def check_wanted(self) -> None:
+        """The build ends this process when it no longer waits."""
 
 
 def main() -> int:
+    is_shim = names.name_of(sys.argv[0]) not in (names.LAUNCHER, "__main__.py")
+    if is_shim and not names.holds_shims(os.path.dirname(sys.argv[0])):
+        print(
+            f"cacheclient: copy {names.SHIM_MARK} from the folder of shims beside {sys.argv[0]}",
+            file=sys.stderr,
+        )
+        return 2
     try:
-        is_shim = name_of(sys.argv[0]) not in (LAUNCHER, "__main__.py")
-        if is_shim and not holds_shims(os.path.dirname(sys.argv[0])):
-            print(
-                f"cacheclient: copy {SHIM_MARK} from the folder of shims beside {sys.argv[0]}",
-                file=sys.stderr,
-            )
-            return 2
         return _launch(sys.argv if is_shim else sys.argv[1:], _environ())
     except KeyboardInterrupt:
         return 130
 
 
 def _launch(command: list[str], environ: dict[str, str]) -> int:
-    if scratch := environ.get("CACHECLIENT_RECORD"):
-        from cacheclient.launcher.recorder import record
-
-        return record(scratch, command)
-    while len(command) > 1 and name_of(command[0]) in (LAUNCHER, *TOOLS) and not command[1].startswith("-"):
+    while command and _only_leads_to_a_compiler(command):
         command = command[1:]
     if not command:
-        print(f"usage: {LAUNCHER} COMPILER ARGUMENT...", file=sys.stderr)
+        print(f"usage: {names.LAUNCHER} COMPILER ARGUMENT...", file=sys.stderr)
         return 2
-    compiler, arguments = resolve(command[0], environ.get("PATH", os.defpath)), command[1:]
+    compiler = names.resolve(command[0], environ.get("PATH", os.defpath))
     if compiler is None or not os.path.isfile(compiler):
-        print(f"cacheclient: cannot find the compiler {compiler or name_of(command[0])}", file=sys.stderr)
+        print(
+            f"cacheclient: cannot find the compiler {compiler or names.name_of(command[0])}", file=sys.stderr
+        )
         return 127
+    command = [compiler, *command[1:]]
+    job = settings.load(environ.get(settings.JOB_VARIABLE) or os.devnull)
+    if job is None:
+        return _run(command, environ)
+
+    from cacheclient.launcher.caching import serve  # Outside a job, its imports would only cost time.
+
+    call = _OwnCall(job, command, environ_for_compilers(environ))
     try:
-        call = Call(environ.get(JOB_VARIABLE) or os.devnull, environ)
-    except (OSError, EOFError, ValueError):
-        return Child([compiler, *arguments], environ).wait()
-    try:
-        return _compile(call, compiler, arguments)
-    except Exception as error:  # Whatever went wrong, the build goes on.
-        cause = error.strerror if isinstance(error, OSError) else type(error).__name__
-        status = call.run_plain([compiler, *arguments])
-        if status == 0:
-            call.note("error", f"the launcher failed: {cause}")
+        ending = serve(call)
+        if isinstance(ending, Served):
+            for stream, content in ((sys.stdout, ending.stdout), (sys.stderr, ending.stderr)):
+                stream.buffer.write(content)
+                stream.buffer.flush()
+            return 0
+        status = _run(call.plain, call.environ)
+        if status == 0 and ending.event:
+            call.note(*ending.event)
         return status
     finally:
-        call.close()
+        shutil.rmtree(call.scratch_folder, ignore_errors=True)
 
 
-def _compile(call: Call, compiler: str, arguments: list[str]) -> int:
-    if is_nvcc(compiler):
-        from cacheclient.launcher import nvcc
+def _only_leads_to_a_compiler(command: list[str]) -> bool:
+    name = names.name_of(command[0])
+    if name in names.TOOLS:
+        return len(command) > 1 and not command[1].startswith("-") and not names.is_rustc(command[1])
+    return name == names.LAUNCHER
 
-        return nvcc.run(call, compiler, arguments)
-    if is_cl(compiler):
-        from cacheclient.launcher import cl
 
-        return cl.run(call, compiler, arguments)
-    from cacheclient.launcher import host
-
-    return host.run(call, compiler, arguments)
+def _run(command: list[str], environ: Mapping[str, str]) -> int:
+    """The exit status, as a shell would report it. The build's jobserver may be among the open files."""
+    status = subprocess.call(command, env=environ, close_fds=False)
+    return status if status >= 0 else 128 - status
 
 
 def _environ() -> dict[str, str]:

@@ -1,12 +1,11 @@
-"""Tells compilers apart by name, and finds the real one behind a name or a shim.
+"""Tells compilers apart by name, and finds the real one behind a name or a shim."""
 
-`cacheclient-launch` applies the same rules in shell.
-"""
+from __future__ import annotations
 
 import os
+import sys
 
-from cacheclient.launcher.processes import WINDOWS, read
-
+WINDOWS = sys.platform == "win32"
 LAUNCHER = "cacheclient-launch"
 TOOLS = ("ccache", "sccache")
 SHIM_MARK = ".cacheclient"
@@ -15,7 +14,8 @@ SHIM_MARK = ".cacheclient"
 
 def name_of(path: str) -> str:
     name = os.path.basename(path)
-    return (name.lower() if WINDOWS else name).removesuffix(".exe")
+    name = name.lower() if WINDOWS else name
+    return name[: -len(".exe")] if name.endswith(".exe") else name
 
 
 def is_nvcc(path: str) -> bool:
@@ -24,6 +24,10 @@ def is_nvcc(path: str) -> bool:
 
 def is_cl(path: str) -> bool:
     return name_of(path) == "cl" or "clang-cl" in name_of(path)
+
+
+def is_rustc(path: str) -> bool:
+    return "rustc" in name_of(path) or name_of(path) == "clippy-driver"
 
 
 def holds_shims(folder: str) -> bool:
@@ -36,10 +40,14 @@ def candidates(name: str, search_path: str) -> list[str]:
 
 
 def resolve(program: str, search_path: str) -> str | None:
-    """The path of the real program, never a shim's. Symbolic links stay: a compiler acts on its name."""
+    """The path of the real program, never a shim's. Symbolic links stay: a compiler acts on its name.
+
+    `cacheclient-launch` applies the same rules.
+    """
     folder, name = os.path.split(program)
     if folder and holds_shims(folder):
-        folder = os.fsdecode(read(os.path.join(folder, SHIM_MARK))).rstrip("\r\n")
+        with open(os.path.join(folder, SHIM_MARK), "rb") as mark:
+            folder = os.fsdecode(mark.read()).rstrip("\r\n")
         program = os.path.join(folder, name)
     if folder:
         return _with_suffix(program)
@@ -49,8 +57,13 @@ def resolve(program: str, search_path: str) -> str | None:
     return None
 
 
-def without_shims(search_path: str) -> str:
-    return os.pathsep.join(folder for folder in search_path.split(os.pathsep) if not holds_shims(folder))
+def without_compiler_shims(search_path: str) -> str:
+    """The shim named sccache stays, so that a wrapper script that calls sccache gets the plain compiler."""
+    return os.pathsep.join(
+        folder
+        for folder in search_path.split(os.pathsep)
+        if not holds_shims(folder) or os.path.isfile(os.path.join(folder, _with_suffix("sccache")))
+    )
 
 
 def _with_suffix(program: str) -> str:

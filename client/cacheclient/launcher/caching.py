@@ -1,0 +1,145 @@
+"""The way of one call through the cache. Whatever goes wrong on it, the plain compiler has the last word."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from contextlib import closing, suppress
+
+from cacheclient.launcher import compilers, depfile, names
+from cacheclient.launcher.call import Call, Plain, Served, encode
+from cacheclient.launcher.compilers.base import Scan
+from cacheclient.launcher.errors import Abandoned, NotACompile, ToolFailed, Uncacheable
+from cacheclient.launcher.inputs import files, receipt
+from cacheclient.launcher.inputs.receipt import Receipt
+from cacheclient.launcher.recording import Recording, timed_scan
+from cacheclient.launcher.settings import BYPASS, DIRECT_CALL, Event
+from cacheclient.launcher.task import Task
+from cacheclient.launcher.tools import Ccache, Sccache, Tool
+
+_MOST_KEYS = 4
+
+
+def serve(call: Call) -> Served | Plain:
+    try:
+        if names.name_of(call.compiler) in names.TOOLS or names.is_rustc(call.compiler):
+            return _leave_to_the_tool(call)
+        compile = compilers.read(call)
+        if os.access(os.path.join(call.settings.folder, BYPASS), os.F_OK):
+            raise Uncacheable("the cache was out of reach")
+        task = Task(compile)
+        kind = Ccache if call.settings.tool == "ccache" else Sccache
+        with closing(kind(call, compile.route, compile.output)) as tool:
+            return _serve(task, tool)
+    except NotACompile:
+        return Plain()
+    except Uncacheable as reason:
+        return Plain(Event("uncacheable", str(reason)))
+    except Abandoned:
+        raise
+    except Exception as error:
+        return Plain(_fault(call, error))
+
+
+def _serve(task: Task, tool: Tool) -> Served | Plain:
+    key, scanned = task.key, None
+    if isinstance(
+        tool, Sccache
+    ):  # It has no manifests, so the key has to tell versions of the headers apart.
+        scanned = timed_scan(task)
+        key = files.digest(key, _headers(task, scanned[0]))
+    for _ in range(_MOST_KEYS):
+        printed = tool.fetch(key)
+        if printed is None:
+            return _compile(task, tool, key, *(scanned or timed_scan(task)))
+        found = receipt.find(printed)
+        if found is None or found.key != key or sum(found.sizes) != os.path.getsize(tool.outputs):
+            raise ToolFailed("an entry was not the one asked for")
+        state = found.needs.state(task.circumstances)
+        if state == found.state:
+            return _deliver(task, found, tool.outputs)
+        # The entry stays for those whom it fits. Every runner in this state comes to the same next key.
+        for stale in (tool.outputs, task.compile.output):  # make knows nothing of a header that shadows.
+            with suppress(FileNotFoundError):
+                os.unlink(stale)
+        key = files.digest(key, state)
+    raise Uncacheable("an entry for other folders or system headers, in every place that was tried")
+
+
+def _compile(task: Task, tool: Tool, key: str, scan: Scan, scanned_ns: int) -> Served | Plain:
+    call = task.call
+    recording = Recording(task, scan, scanned_ns)
+    prefix = shlex.split(call.environ.get("CCACHE_PREFIX", "")) if isinstance(tool, Ccache) else []
+    result = call.compile([*prefix, *task.compile.command(task.maps)])
+    if result.status != 0:  # The launcher's additions to the command may be the cause.
+        return Plain(Event("error", "a compile failed through the launcher, and passed plainly"))
+    try:
+        made = recording.finish(key, result, tool.outputs)
+        tool.store(made.encode(), recording.portable_inputs())
+        call.note("miss", _language(task))
+        for condition in made.needs.conditions:
+            if condition.startswith("folder ") and not task.is_exact:
+                call.note("tied", condition.partition(" ")[2])
+    except Uncacheable as reason:
+        call.note("uncacheable", str(reason))
+    except (ToolFailed, OSError) as error:
+        call.note(*_fault(call, error))
+    return Served(result.stdout, result.stderr)
+
+
+def _deliver(task: Task, found: Receipt, outputs: str) -> Served:
+    compile, reveal = task.compile, task.roots.reveal
+    task.call.check_wanted()
+    if len(task.outputs) > 1:
+        with open(outputs, "r+b") as file:
+            file.seek(found.sizes[0])
+            for path, size in zip(task.outputs[1:], found.sizes[1:]):
+                _write(path, file.read(size))
+            file.truncate(found.sizes[0])
+    if compile.dependencies:
+        prerequisites = reveal(found.prerequisites).split("\n")
+        text = depfile.render(compile.toolchain.family, compile.dependencies, prerequisites)
+        _write(compile.dependencies.path, encode(text.replace("\n", os.linesep)))
+    umask = os.umask(0)
+    os.umask(umask)
+    os.chmod(outputs, 0o666 & ~umask)
+    os.replace(outputs, compile.output)
+    task.call.note("hit", _language(task))
+    return Served(encode(reveal(found.stdout)), encode(reveal(found.stderr)))
+
+
+def _leave_to_the_tool(call: Call) -> Plain:
+    """A call of the shim named sccache that is no C or C++ compile, such as one of Rust."""
+    if call.environ.get("SCCACHE_RECACHE") == DIRECT_CALL:
+        call.forget_variables("SCCACHE_RECACHE")
+    if names.name_of(call.compiler) == "sccache" and call.arguments and names.is_rustc(call.arguments[0]):
+        call.note("sent", "sccache")
+    return Plain()
+
+
+def _headers(task: Task, scan: Scan) -> list[str]:
+    paths = [path for path in scan.files if not task.is_installed(path)]
+    return [task.roots.hide("\n".join(paths)), *(files.content_digest(path, task.roots) for path in paths)]
+
+
+def _language(task: Task) -> str:
+    """As the job's tool names it."""
+    language = task.compile.language()
+    return "C/C++" if task.call.settings.tool == "sccache" and language in ("C", "C++") else language
+
+
+def _fault(call: Call, error: Exception) -> Event:
+    if isinstance(error, ToolFailed):
+        cause = f": {error}" if str(error) else ""
+        return Event("error", f"{call.settings.tool} failed on a compile that the compiler passes{cause}")
+    if "CACHECLIENT_TRACEBACK" in call.environ:
+        import traceback
+
+        return Event("error", traceback.format_exc())
+    cause = error.strerror if isinstance(error, OSError) and error.strerror else type(error).__name__
+    return Event("error", f"the launcher failed: {cause}")
+
+
+def _write(path: str, content: bytes) -> None:
+    with open(path, "wb") as file:
+        file.write(content)

@@ -1,0 +1,194 @@
+"""What makes one program differ from another, worked out once a job and checked cheaply at each call."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import re
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from cacheclient.launcher import names
+from cacheclient.launcher.call import Call, decode
+from cacheclient.launcher.errors import Uncacheable
+from cacheclient.launcher.inputs import files
+from cacheclient.launcher.settings import IDENTITIES
+
+STEERING_VARIABLES = (
+    *("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "OBJC_INCLUDE_PATH", "OBJCPLUS_INCLUDE_PATH"),
+    *("INCLUDE", "EXTERNAL_INCLUDE", "LD_PRELOAD", "GCC_EXTRA_DIAGNOSTIC_OUTPUT", "PTXAS_FLAGS"),
+)
+"""The compiler's own programs read these, so its driver does not show what they do."""
+_VOLATILE = {"_", "PWD", "OLDPWD", "SHLVL", "MAKEFLAGS", "MAKELEVEL", "MFLAGS"}
+_FORWARDER = re.compile(r'#! ?/bin/(?:ba|da)?sh\n+exec "?(/[\w./+-]+)"? "\$@"\n*')
+_SETS_A_VARIABLE = re.compile(
+    rf"\b(?:{'|'.join(STEERING_VARIABLES)}|PATH|LD_LIBRARY_PATH|SOURCE_DATE_EPOCH)="
+)
+# A compiler's programs take the code that shapes an object from these.
+_LIBRARY = re.compile(r"=> (/.*/lib(?:LLVM|clang|bfd|opcodes|isl|mpfr|mpc\.|nvvm)[^/]*) \(0x")
+_SAMPLE = 1 << 20
+_MOST_FORWARDERS = 20
+
+_answers: dict[str, tuple[dict[str, tuple[int, ...]], Any]] = {}
+
+
+class Evidence:
+    """The files that an answer was drawn from. It holds for as long as they stay the same."""
+
+    def __init__(self, call: Call) -> None:
+        self.call = call
+        self.files: dict[str, tuple[int, ...]] = {}
+        self.wrapper_folders: list[str] = []
+        """Folders that a wrapper script may have put on PATH."""
+
+    def watch(self, path: str) -> None:
+        self.files.setdefault(path, files.signature(path))
+
+    def find(self, program: str, search_path: str) -> str:
+        """Watches every place on PATH up to the program, since one that appears earlier would win."""
+        path = names.resolve(program, search_path)
+        if path is None or not os.path.isfile(path):
+            raise Uncacheable(f"a compiler whose {os.path.basename(program)} cannot be found")
+        if not os.path.dirname(program):
+            places = names.candidates(program, search_path)
+            for place in places[: places.index(path)]:
+                self.watch(place)
+        return path
+
+    def content(self, path: str) -> str:
+        """A digest of the file, or "" when there is none."""
+        self.watch(path)
+        if not os.path.isfile(path):
+            return ""
+        return str(remembered(self.call, ["content", self.files[path]], lambda _: _whole_digest(path)))
+
+    def driver(self, path: str) -> tuple[str, str]:
+        """The identity of the compiler that a build names, and the program behind its plain forwarders."""
+        identity = ""
+        for _ in range(_MOST_FORWARDERS):
+            self.watch(path)
+            script = _script(path)
+            if script is None and names.name_of(os.path.realpath(path)) in names.TOOLS:
+                path = self._behind_tool(path)
+            elif script is None:
+                return identity + self._binary(path), path
+            elif forwarder := _FORWARDER.fullmatch(script):
+                identity, path = identity + script, forwarder[1]
+            else:
+                # What it does to the options shows in the steps. What it does to the environment does not.
+                if _SETS_A_VARIABLE.search(script):
+                    script += self._variables(script)
+                    self.wrapper_folders += filter(os.path.isdir, _paths_in(script))
+                return identity + script, path
+        raise Uncacheable("wrapper scripts that call each other")
+
+    def step(self, path: str) -> str:
+        """The identity of a program that a driver runs. Only its text shows what such a script does."""
+        self.watch(path)
+        script = _script(path)
+        if script is None:
+            return self._binary(path)
+        if not re.match(r"#!.*\b(?:ba|da)?sh\b", script) or re.search(
+            r"\$\(|`|^\s*(?:\.|source) ", script, re.M
+        ):
+            raise Uncacheable(f"a script in the place of {os.path.basename(path)} that could run anything")
+        script += self._variables(script)
+        words = dict.fromkeys(re.findall(r"[\w./+-]+", script.partition("\n")[2]))
+        named = [names.resolve(word, self.call.search_path) for word in words]
+        others = [other for other in named if other and os.path.isfile(other) and other not in self.files]
+        return script + "".join(self.step(other) for other in others if not other.startswith("/dev/"))
+
+    def _binary(self, path: str) -> str:
+        def examine(seen: Evidence) -> str:
+            with open(path, "rb") as file:
+                start = file.read(4096)
+            if not start.startswith(b"\x7fELF") or b"/ld-" not in start:
+                return _whole_digest(path)
+            loaded = self.call.ask([path], LD_TRACE_LOADED_OBJECTS="1").stdout
+            libraries = _LIBRARY.findall(decode(loaded))
+            for library in libraries:
+                seen.watch(library)
+            return files.digest(_whole_digest(path), [_sampled_digest(library) for library in libraries])
+
+        subject = ["program", self.files[path], self.call.environ.get("LD_LIBRARY_PATH")]
+        return str(remembered(self.call, subject, examine, self))
+
+    def _behind_tool(self, link: str) -> str:
+        """A link to ccache stands for the next program of its name on PATH."""
+        for place in names.candidates(os.path.basename(link), self.call.search_path):
+            self.watch(place)
+            if os.path.isfile(place) and names.name_of(os.path.realpath(place)) not in names.TOOLS:
+                return place
+        raise Uncacheable(f"a compiler whose {os.path.basename(link)} cannot be found")
+
+    def _variables(self, script: str) -> str:
+        mentioned = set(re.findall(r"\$\{?([A-Za-z_]\w*)", script)) - _VOLATILE - {"PATH"}
+        return "".join(f"\n{name}={self.call.environ.get(name)}" for name in sorted(mentioned))
+
+
+def is_script(path: str) -> bool:
+    return _script(path) is not None
+
+
+def steady_environment(call: Call) -> str:
+    """Any variable may steer a compiler, so each distinct environment is examined anew."""
+    return "\0".join([f"{name}={value}" for name, value in call.environ.items() if name not in _VOLATILE])
+
+
+def remembered(
+    call: Call, subject: object, examine: Callable[[Evidence], Any], outer: Evidence | None = None
+) -> Any:
+    """What `examine` finds, which must be JSON. It is the job's last answer, if the evidence still holds."""
+    name = files.digest(subject)
+    path = os.path.join(call.settings.folder, IDENTITIES, name)
+    if name not in _answers:
+        with suppress(OSError, ValueError):
+            watched, answer = json.loads(files.read(path))
+            _answers[name] = {file: tuple(signature) for file, signature in watched.items()}, answer
+    watched, answer = _answers.get(name, (None, None))
+    if watched is None or any(files.signature(file) != signature for file, signature in watched.items()):
+        evidence, now = Evidence(call), time.time_ns()
+        answer, watched = examine(evidence), evidence.files
+        _answers.pop(name, None)
+        if not any(files.may_have_changed(signature, now) for signature in watched.values()):
+            _answers[name] = watched, answer
+            with suppress(OSError):  # The disk is full, or on Windows another call is reading its own copy.
+                with open(call.scratch("identity"), "w") as file:
+                    json.dump([watched, answer], file)
+                os.replace(call.scratch("identity"), path)
+    if outer:
+        outer.files = {**watched, **outer.files}
+    return answer
+
+
+def _script(path: str) -> str | None:
+    with open(path, "rb") as file:
+        start = file.read(2)
+        is_text = start == b"#!" or path.lower().endswith((".bat", ".cmd"))
+        is_binary = start in (b"\x7fE", b"MZ", b"\xcf\xfa", b"\xca\xfe")
+        return decode(start + file.read()) if is_text or not is_binary else None
+
+
+def _paths_in(script: str) -> list[str]:
+    return re.findall(r"(?<![\w$}./])/[\w./+-]+", script)
+
+
+def _whole_digest(path: str) -> str:
+    hasher = hashlib.sha256()
+    with open(path, "rb") as file:
+        while piece := file.read(_SAMPLE):
+            hasher.update(piece)
+    return hasher.hexdigest()[:40]
+
+
+def _sampled_digest(path: str) -> str:
+    """Of the size and both ends, which hold the linker's build ID. These libraries are very large."""
+    with open(path, "rb") as file:
+        hasher = hashlib.sha256(file.read(_SAMPLE))
+        size = file.seek(0, os.SEEK_END)
+        file.seek(max(0, size - _SAMPLE))
+        hasher.update(file.read())
+    return f"{size}-{hasher.hexdigest()[:40]}"

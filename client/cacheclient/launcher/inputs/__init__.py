@@ -1,0 +1,9 @@
+"""What a compile's result depends on, and whether that is still the same.
+
+files        digests and listings, which are remembered while a file does not change
+roots        the folders that differ between runners, and text without their names
+directives   what the text of a source says about other files
+searches     where the compile looked for headers
+objects      where an object names a folder
+receipt      all of that for one result, stored with it and checked at each hit
+"""

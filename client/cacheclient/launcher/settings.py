@@ -1,0 +1,63 @@
+"""What a job tells its launchers, and what they tell it, through files in the job's `build` folder."""
+
+from __future__ import annotations
+
+import json
+import os
+from contextlib import suppress
+from typing import NamedTuple
+
+JOB_VARIABLE = "CACHECLIENT_BUILD"
+"""Names the folder. `cacheclient-launch` knows this name, and those of the next two files."""
+SHELL_SETTINGS = "launcher.sh"
+BYPASS = "bypass"
+"""While this file exists, every compile runs plainly."""
+SETTINGS = "launcher.json"
+EVENTS = "events"
+EMPTY_SOURCE = "empty.c"
+SCRATCH = "calls"
+IDENTITIES = "identities"
+
+DIRECT_CALL = "cacheclient"
+"""The value of SCCACHE_RECACHE in a job. It keeps a call that goes round the launcher from hitting."""
+
+
+class Settings(NamedTuple):
+    folder: str
+    tool: str
+    tool_path: str
+    variables: dict[str, dict[str, str]]
+    """The tool's environment for each of the routes `host` and `cuda`."""
+    checkouts: list[str]
+    """The ways to spell the checkout. The first has no symbolic link in it."""
+    exact_paths: bool
+    trusted_options: list[str]
+    rewrite_debug: bool
+
+    def save(self) -> None:
+        with open(os.path.join(self.folder, SETTINGS), "w") as file:
+            json.dump(self._asdict(), file)
+
+
+def load(folder: str) -> Settings | None:
+    """None when `folder` is not that of a running job of this version."""
+    try:
+        with open(os.path.join(folder, SETTINGS)) as file:
+            return Settings(**json.load(file))._replace(folder=folder)
+    except (OSError, ValueError, TypeError):
+        return None
+
+
+class Event(NamedTuple):
+    """One line of the job's events, from which the summary is counted."""
+
+    kind: str
+    text: str
+
+    def line(self) -> str:
+        return f"{self.kind}\t{' '.join(self.text.split())}\n"
+
+    def note(self, folder: str) -> None:
+        """One short append is atomic. A count is not worth a failed compile."""
+        with suppress(OSError), open(os.path.join(folder, EVENTS), "ab", buffering=0) as file:
+            file.write(self.line().encode(errors="replace"))

@@ -3,6 +3,8 @@
 bit 0: the scope is long-lived;  bits 1-2: the kind of entry;  bits 3-5: the kind of ref that asks
 """
 
+from functools import cache
+
 from cacheserver.model.records import Kind
 from cacheserver.protocol.scopes import RefKind
 
@@ -18,5 +20,6 @@ SHARED = 1 << 6
 _REF_CODES: dict[RefKind, int] = {"default": 0, "branch": 1, "pull": 2, "queue": 3, "tag": 4, "other": 5}
 
 
+@cache  # Every hit asks, and a lookup costs less than a call.
 def traits(kind: int, ref_kind: RefKind, long_lived: bool) -> int:
     return long_lived | kind << 1 | _REF_CODES[ref_kind] << 3

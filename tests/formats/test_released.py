@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 
 from cacheserver.remote import follower
+from cacheserver.status.history import History
+from cacheserver.status.jobs import restore_job
 from testbed.builds import run
 from testbed.entries import ac_key
 from testbed.tools import SCRIPTS
@@ -57,3 +59,11 @@ async def test_the_bucket(stored, tmp_path, monkeypatch, by_checkpoint):
         assert {key: await replica.get(key) for key in [*entries, *GONE]} == entries | dict.fromkeys(GONE)
     finally:
         await replica.kill()
+
+
+def test_the_history_of_the_first_release(tmp_path):
+    with zipfile.ZipFile(Path(__file__).parent / "0.1.0.zip") as archive:
+        path = Path(archive.extract("data/history", tmp_path))
+    table, (job,) = History(path, 1 << 20).snapshot()
+    assert (list(table), job.name, job.hits) == ([("p", "cpu", "refs/heads/main")], "linux", 3)
+    assert restore_job(job.as_mapping()) == job

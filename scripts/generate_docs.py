@@ -34,7 +34,7 @@ def metrics_rows() -> list[tuple[str, ...]]:
 def pages() -> dict[Path, str]:
     """Each page as it should be."""
     wanted = {}
-    for path, rows in ((DOCS / "settings.md", settings_rows()), (DOCS / "metrics.md", metrics_rows())):
+    for path, rows in ((DOCS / "settings.md", settings_rows()), (DOCS / "monitoring.md", metrics_rows())):
         before, after = re.split(
             r"(?s)(?<=<!-- generated -->\n).*(?=<!-- end -->)", path.read_text(), maxsplit=1
         )

@@ -30,5 +30,5 @@ def test_the_rules_name_only_metrics_and_causes_that_a_new_server_has():
 @pytest.mark.parametrize("rule", [rule for rule in RULES if "alert" in rule], ids=lambda rule: rule["alert"])
 def test_each_alert_is_explained_and_tested(rule):
     assert rule["annotations"]["description"]
-    assert rule["alert"] in (ROOT / "docs/deploy.md").read_text()
+    assert rule["alert"] in (ROOT / "docs/monitoring.md").read_text()
     assert rule["alert"] in (FOLDER / "rules-test.yml").read_text()

@@ -37,6 +37,7 @@ _SMALL_AT_ONCE = 48
 _LARGE_AT_ONCE = 48  # Places of their own, so that large blobs never keep small ones waiting.
 MAX_DOWNLOADS = _SMALL_AT_ONCE + _LARGE_AT_ONCE + MAX_WINDOWS
 
+_BRISK_RATE = 1_400_000  # Bytes a second at which a large entry is sent on, whatever its compile time.
 _SILENT_IN_AN_OUTAGE = 2  # Fetches.
 _OUTAGE_WAIT_SECONDS = 0.3
 _PROBE_SECONDS = 1  # In an outage, each pack is tried this often at most.
@@ -51,9 +52,20 @@ class _Fetch:
         self.usable.add_done_callback(lambda done: done.cancelled() or done.exception())
         self.task: asyncio.Task[None] | None = None
         self.heard_at: float | None = None  # When it was sent or last got bytes. None while it is queued.
+        self.sent_at = 0.0
         self._written = 0
         self._has_ended = False
         self._progress = threading.Condition()
+
+    def is_worth_sending(self, record: Record) -> bool:
+        """A reply cannot be taken back, so a large one starts only at a rate that beats compiling."""
+        if not self.usable.done():
+            return False
+        if self._has_ended or not isinstance(self.usable.result(), Path):
+            return True
+        rate = self._written / max(time.monotonic() - self.sent_at, 1e-6)
+        seconds_left = (record.content.blob_size - self._written) / rate
+        return rate >= _BRISK_RATE or seconds_left <= max(record.compile_ms / 1000, 1)
 
     def advance(self, written: int) -> None:
         with self._progress:
@@ -135,16 +147,21 @@ class Fetcher:
         started = time.monotonic()
         worth = min(record.compile_ms / 1000, limits.LONGEST_WAIT_SECONDS)
         deadline = started + max(worth, limits.WAIT_SECONDS)
-        while not fetch.usable.done():
+        told_at = None
+        while not fetch.is_worth_sending(record):
             now = time.monotonic()
             # A queued fetch is alive as long as those before it are.
             silent_at = (fetch.heard_at or max(started, self._heard_at)) + limits.WAIT_SECONDS
-            if now >= min(silent_at, deadline):
+            if (left := min(silent_at, deadline) - now) <= 0:
                 self._note_silence(record)
-                raise StoreError("S3 did not answer in time")
-            if on_wait:
+                raise StoreError("S3 did not answer in time" if now >= silent_at else "S3 is too slow")
+            if on_wait and (told_at is None or now - told_at >= 1):
+                told_at = now
                 await on_wait(record)
-            await asyncio.wait([fetch.usable], timeout=max(min(1, silent_at - now, deadline - now), 0.02))
+            if fetch.usable.done():  # Its rate may yet pick up.
+                await asyncio.sleep(0.02)
+            else:
+                await asyncio.wait([fetch.usable], timeout=min(left, 0.25))
         return fetch.usable.result()
 
     async def _probe(self, record: Record, traits: int) -> None:
@@ -269,7 +286,7 @@ class Fetcher:
             await self._store.admit(record, spool, traits)
 
     async def _pieces(self, fetch: _Fetch, record: Record, pack: str) -> AsyncGenerator[bytes]:
-        fetch.heard_at = time.monotonic()
+        fetch.sent_at = fetch.heard_at = time.monotonic()
         pieces = download(self._bucket.objects, pack, record.offset, record.content.blob_size)
         async with contextlib.aclosing(pieces):
             async for piece in pieces:

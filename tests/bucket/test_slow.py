@@ -58,6 +58,18 @@ async def test_a_fetch_that_moves_is_awaited_as_long_as_its_compile_took(
     assert sum(verb == "GET" for verb, _ in replica.objects.requests) == 2
 
 
+@pytest.mark.parametrize(("compile_ms", "is_worth_it"), [(10 * MINUTE, True), (100, False)])
+async def test_a_large_entry_is_sent_only_at_a_rate_that_beats_compiling(
+    cold, monkeypatch, compile_ms, is_worth_it
+):
+    replica = await cold(("large", 2 * MIB, "p"), compile_ms=compile_ms)
+    monkeypatch.setattr(limits, "WAIT_SECONDS", 0.7)
+    replica.objects.rate = 100_000
+    if hit := await replica.reader.read(replica.chain(), ac_key("large")):
+        hit.close()
+    assert bool(hit) == is_worth_it
+
+
 @pytest.mark.parametrize("stuck_count", [1, 3])
 async def test_silent_fetches_turn_off_no_other(cold, monkeypatch, stuck_count):
     stuck = [(("stuck", number), 2 * MIB, "stuck") for number in range(stuck_count)]

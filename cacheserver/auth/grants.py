@@ -9,7 +9,7 @@ import re
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from cacheserver.protocol.scopes import BRANCH_PREFIX, Scope, SpellingError, normalise_ref
+from cacheserver.protocol.scopes import BRANCH_PREFIX, Scope, SpellingError, normalise_ref, split_run_ref
 
 TOKEN_ID = re.compile(r"[0-9a-f]{12}(?:\.[0-9a-f]{8})?")
 
@@ -24,6 +24,7 @@ class Grant:
     writer: str = ""  # The token's id; "" without a token.
     write_globs: tuple[str, ...] = ()
     anonymous_projects: frozenset[str] = frozenset()  # A token never reads less than no token does.
+    run: str | None = None  # The only pipeline run that it may write; "" is none, and None is any.
 
     def reads(self, project: str) -> bool:
         return self.admin or project == self.project or project in self.anonymous_projects
@@ -31,7 +32,14 @@ class Grant:
     def writes(self, scope: Scope) -> bool:
         if self.admin:
             return True
-        return scope.project == self.project and matches_ref(scope.ref, self.write_globs)
+        if scope.project != self.project:
+            return False
+        if matches_ref(scope.ref, self.write_globs):
+            return True
+        if run := split_run_ref(scope.ref):
+            name, ref = run
+            return self.run in (None, name) and matches_ref(ref, self.write_globs)
+        return False
 
 
 def matches_ref(ref: str, globs: tuple[str, ...]) -> bool:

@@ -35,7 +35,8 @@ class Mint:
         issuer, claims = await verify_id_token(id_token, issuers, self._gate.clock())
         rule = _choose(project, [rule for rule in rules if rule.issuer == issuer.url], claims)
         ref, now, keyring = rule.writable_ref(claims), self._gate.clock(), self._gate.require_keyring()
-        token = Token(_job_id(claims), int(now + rule.ttl), "project", project, (ref,) if ref else ())
+        writes = (ref,) if ref else ()
+        token = Token(_job_id(claims), int(now + rule.ttl), "project", project, writes, rule.run(claims))
         if keyring.revokes(token.id):
             raise ForbiddenError(f"this job's token, {token.id}, is revoked")
         run = claims.get("run_id", claims.get("job_id"))

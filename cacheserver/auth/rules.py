@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from cacheserver.auth.grants import matches_ref, normalise_glob
 from cacheserver.protocol.hosts import is_loopback
-from cacheserver.protocol.scopes import BRANCH_PREFIX, SpellingError, normalise_ref
+from cacheserver.protocol.scopes import BRANCH_PREFIX, SpellingError, normalise_ref, run_name
 from cacheserver.protocol.units import parse_duration
 
 MAX_JOB_SECONDS = 7 * 86400
@@ -68,6 +68,11 @@ class OidcRule:
 
     def event(self, claims: Claims) -> str:
         return str(claims.get("event_name" if self.provider == "github" else "pipeline_source"))
+
+    def run(self, claims: Claims) -> str:
+        """The name of the job's pipeline run, or "" if the claims do not give one."""
+        run_id = claims.get("run_id" if self.provider == "github" else "pipeline_id")
+        return run_name(str(run_id)) if run_id else ""
 
     def writable_ref(self, claims: Claims) -> str | None:
         """The full ref that a matching job may write, or None if it may only read."""

@@ -1,7 +1,8 @@
 """Tokens: JWTs, signed with HS256 by the key that their `kid` header names. No I/O.
 
 claims ::= {"v": 1, "jti": id, "exp": unix time, "role": "admin" | "metrics" | "project",
-            "project": name, "write": [ref glob]}        the last two with the role "project" only
+            "project": name, "write": [ref glob], "run": name}
+"project" and "write" come with the role "project" only, and "run" only with a token for one CI job.
 """
 
 import secrets
@@ -37,16 +38,17 @@ class Token:
     role: Role = "project"
     project: str | None = None
     write_globs: tuple[str, ...] = ()
+    run: str | None = None  # As in Grant.
 
     def grant(self, anonymous_projects: frozenset[str] = frozenset()) -> Grant:
         admin, metrics = self.role == "admin", self.role != "project"
-        return Grant(admin, metrics, self.project, self.id, self.write_globs, anonymous_projects)
+        return Grant(admin, metrics, self.project, self.id, self.write_globs, anonymous_projects, self.run)
 
     def derive(self, project: str, ref: str, expires_at: int) -> "Token":
         """A token for one ref, which the caller has checked that this one writes."""
         # A derived token has one ref already. Its own children keep its id, so ids stay short.
         token_id = self.id if "." in self.id else f"{self.id}.{secrets.token_hex(4)}"
-        return Token(token_id, min(expires_at, self.expires_at), "project", project, (ref,))
+        return Token(token_id, min(expires_at, self.expires_at), "project", project, (ref,), self.run)
 
 
 def new_id() -> str:
@@ -61,6 +63,8 @@ def sign(token: Token, key: Key) -> str:
     claims: dict[str, object] = {"v": _VERSION, "jti": token.id, "exp": token.expires_at, "role": token.role}
     if token.role == "project":
         claims |= {"project": token.project, "write": list(token.write_globs)}
+    if token.run is not None:
+        claims["run"] = token.run
     return jwt.encode(claims, key.material, _ALGORITHM, {"kid": key.id})
 
 
@@ -108,8 +112,8 @@ def _from_claims(claims: dict[str, Any]) -> Token:
         ):
             if role in ("admin", "metrics"):
                 return Token(token_id, expires_at, role)
-            project, globs = claims.get("project"), claims.get("write")
+            project, globs, run = claims.get("project"), claims.get("write"), claims.get("run")
             is_list = isinstance(globs, list) and all(isinstance(glob, str) for glob in globs)
-            if role == "project" and isinstance(project, str) and is_list:
-                return Token(token_id, expires_at, role, project, tuple(claims["write"]))
+            if role == "project" and isinstance(project, str) and is_list and isinstance(run, str | None):
+                return Token(token_id, expires_at, role, project, tuple(claims["write"]), run)
     raise UnauthorisedError(_NOT_A_TOKEN)

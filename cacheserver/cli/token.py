@@ -112,6 +112,8 @@ def show(text: str | None) -> None:
     click.echo(f"id       {token.id}")
     if token.role == "project":
         click.echo(f"reads    {token.project}\nwrites   {' '.join(token.write_globs) or 'nothing'}")
+        if token.run:
+            click.echo(f"run      {token.run}")
     else:
         click.echo(f"role     {token.role}")
     click.echo(f"expires  {tokens.format_time(token.expires_at)}\nkey      {key_id}")

@@ -23,3 +23,6 @@ LONGEST_WAIT_SECONDS = 30
 
 # No claim of compile time counts for more, so that none can pin an entry.
 MAX_COMPILE_MS = 30 * 60 * 1000
+
+# What a pipeline run has stored for itself is served for so long.
+RUN_SECONDS = 2 * 86400

@@ -17,6 +17,7 @@ class Chain(NamedTuple):
     places: tuple[str, ...]  # "own", "base" or "default" for each.
     ref_kind: RefKind  # Of the request's own ref.
     long_lived: tuple[bool, ...]  # For each scope of the chain.
+    max_age: float = 0  # Seconds after which its entries are no longer served. 0 is no limit.
 
 
 class Use(NamedTuple):

@@ -5,6 +5,8 @@
 
 Percent-encoding does not survive the tools, so a byte outside [A-Za-z0-9._/-] is written ~XX.
 Git forbids "~" in a ref, and a needless escape is refused: a ref has one spelling.
+
+The jobs of one pipeline run can share a scope of their own, `refs/runs/<run>/<their ref without refs/>`.
 """
 
 from __future__ import annotations
@@ -17,6 +19,7 @@ from cacheserver.protocol.text import without_prefix
 RefKind = Literal["default", "branch", "pull", "queue", "tag", "other"]
 
 BRANCH_PREFIX = "refs/heads/"
+RUN_PREFIX = "refs/runs/"
 MAX_REF_BYTES = 400
 
 _PROJECT = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
@@ -51,7 +54,7 @@ class Address(NamedTuple):
 
     def chain(self, default_ref: str) -> tuple[Scope, ...]:
         """The scopes that a read tries, in order."""
-        if self.only or self.scope.ref == default_ref:
+        if self.only or self.scope.ref == default_ref or self.scope.ref.startswith(RUN_PREFIX):
             return (self.scope,)
         refs = dict.fromkeys((self.scope.ref, self.base or default_ref, default_ref))
         return tuple(self.scope._replace(ref=ref) for ref in refs)
@@ -110,6 +113,27 @@ def normalise_branch(text: str) -> str:
     if not ref.startswith(BRANCH_PREFIX):
         raise SpellingError(f"{text!r} is not a branch: give a name such as main or release/2.4")
     return ref
+
+
+def run_name(run_id: str) -> str:
+    """A run's id as one part of a ref: itself if it is plain, and otherwise its digest."""
+    if re.fullmatch(r"[A-Za-z0-9_-]{1,64}", run_id):
+        return run_id
+    import hashlib  # Slow to import, and seldom needed.
+
+    return hashlib.sha256(run_id.encode(errors="surrogatepass")).hexdigest()[:32]
+
+
+def run_ref(run_id: str, ref: str) -> str:
+    return f"{RUN_PREFIX}{run_name(run_id)}/{without_prefix(ref, 'refs/')}"
+
+
+def split_run_ref(ref: str) -> tuple[str, str] | None:
+    """The run's name and the ref that it builds, or None for a ref that is no run's."""
+    if not ref.startswith(RUN_PREFIX):
+        return None
+    name, _, rest = without_prefix(ref, RUN_PREFIX).partition("/")
+    return name, f"refs/{rest}"
 
 
 def ref_kind(ref: str, default_ref: str) -> RefKind:

@@ -19,7 +19,7 @@ from cacheserver.eviction.traits import traits
 from cacheserver.local.store import LocalStore
 from cacheserver.model.errors import RequestError
 from cacheserver.model.limits import MAX_PREFETCH_ENTRY_SIZE, SMALL_ENTRY_SIZE
-from cacheserver.model.records import UNPUBLISHED, Encoding, Found, Kind, Record
+from cacheserver.model.records import UNPUBLISHED, Encoding, Found, Kind, Record, version_at
 from cacheserver.model.uses import Chain, Tier
 from cacheserver.protocol.keys import Form
 from cacheserver.remote.fetcher import OnWait
@@ -86,6 +86,8 @@ class Reader:
         """The chain's first record for the key, from position `start` on. Reads nothing."""
         for position in range(start, len(chain.scopes)):
             if found := self._store.find(chain.scope_ids[position], chain.scopes[position], key):
+                if chain.max_age and found.record.version < version_at(self._clock() - chain.max_age):
+                    continue
                 return Hit(position, found)
         return None
 

@@ -7,10 +7,12 @@ from functools import lru_cache
 from typing import Any
 
 from cacheserver.auth.rules import OidcRule, parse_rules
+from cacheserver.model.limits import RUN_SECONDS
 from cacheserver.model.records import scope_id
 from cacheserver.model.uses import Chain
 from cacheserver.protocol.scopes import (
     BRANCH_PREFIX,
+    RUN_PREFIX,
     Address,
     Scope,
     normalise_branch,
@@ -60,6 +62,7 @@ class Projects:
             places=("own", *places),
             ref_kind=ref_kind(address.scope.ref, project.default_ref),
             long_lived=tuple(project.is_long_lived(scope.ref) for scope in scopes),
+            max_age=RUN_SECONDS if address.scope.ref.startswith(RUN_PREFIX) else 0,
         )
 
 

@@ -94,7 +94,7 @@ def test_actionlint_accepts_the_workflows_and_their_use_of_the_action(tmp_path):
     for example in FOLDER.glob("github-*.yml"):
         local = {"OWNER/cacheserver/deploy/ci/action@main": "./action"}
         (workflows / example.name).write_text(replaced(example.read_text(), local))
-    assert len(list(workflows.iterdir())) == 4
+    assert len(list(workflows.iterdir())) == 5
     assert run(tool("actionlint"), cwd=tmp_path) == ""
     # actionlint does not look into an action's scripts.
     run(tool("shellcheck"), *(FOLDER / "action").glob("*.sh"))

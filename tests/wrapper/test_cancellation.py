@@ -83,7 +83,9 @@ def test_the_agent_dies_in_a_store(runner, gateway):
     with connect(job) as connection:
         connection.sendall(head(job, "PUT", len(ENTRY)) + ENTRY[:900_000])
         wait_for(lambda: list((job.folder / "spool").iterdir()))
-        job.agent.kill()
+        first = job.agent
+        first.kill()
+    wait_for(lambda: job.pid != first.pid)
     assert job.get(key(1)) is None
     wait_until_empty(job)
     job.stop()
@@ -98,7 +100,10 @@ def test_an_upload_that_is_broken_off_is_sent_again(runner, gateway, shared_serv
     job.put(key(1), ENTRY)
     wait_for(lambda: gateway.seen("PUT "))
     gateway.set(None)
-    gateway.drop_connections() if ended == "connection" else job.agent.kill()
+    if ended == "connection":
+        gateway.drop_connections()
+    else:
+        job.agent.kill()
     wait_until_empty(job)
     assert shared_server.get(f"/cache/{project}/cpu/main/{key(1)}").body == ENTRY
 

@@ -90,6 +90,15 @@ def test_strict_fails_after_the_build(runner, gateway):
     wait_for(runner.is_clean, timeout=10)
 
 
+def test_an_agent_that_cannot_load_costs_only_the_cache(runner, tmp_path):
+    (tmp_path / "hmac.py").write_text(
+        "raise ImportError('this Python is broken')"
+    )  # Only the agent needs it.
+    report = runner.build(runner.sources("one"), PYTHONPATH=str(tmp_path))
+    assert the_warning(report) == "the agent could not start: ImportError: this Python is broken"
+    wait_for(runner.is_clean, timeout=10)
+
+
 def test_no_tool(runner, tmp_path):
     for name in ("sh", "gcc", "as"):
         (tmp_path / name).symlink_to(f"/usr/bin/{name}")

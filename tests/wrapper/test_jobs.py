@@ -29,6 +29,13 @@ def test_cold_then_warm(runner, each_tool, gateway):
     wait_for(runner.is_clean, timeout=10)
 
 
+def test_the_summary_names_a_folder_that_results_are_tied_to(runner):
+    (runner.directory / "one.c").write_text("const char *data = DATA;\n")
+    report = runner.build([], script='$CC -c one.c -DDATA=\\"$PWD/data\\"')
+    assert report["tied"] == {"checkout": 1}
+    assert "note: 1 result holds the path of the checkout" in report["stderr"]
+
+
 def test_the_commands_status_and_output_are_kept(runner):
     done = runner.client("run", "--strict", "--", "sh", "-c", "echo out; exit 7")
     assert (done.returncode, done.stdout) == (7, "out\n")

@@ -35,7 +35,10 @@ def test_the_queue_outlives(runner, gateway, shared_server, project, lost):
     for name, body in entries.items():
         job.put(name, body)
     job.request("DELETE", key("stale"))
-    job.agent.kill() if lost == "the agent" else job.kill_everything()
+    if lost == "the agent":
+        job.agent.kill()
+    else:
+        job.kill_everything()
     gateway.set(None)
     assert job.stop()["transfers"]["uploaded"] == 3
     assert {name: shared_server.get(f"{path}/{name}").body for name in entries} == entries

@@ -7,6 +7,7 @@ import pytest
 from cacheclient.context.options import Options
 from cacheclient.job.scope import find_scopes
 from testbed.builds import run
+from testbed.processes import wait_for
 from testbed.tools import tool
 
 WITH_DEPENDENCIES = 'CCACHE_DEPEND=1 "$CMAKE_C_COMPILER_LAUNCHER" gcc -MD -c "$1"'
@@ -125,3 +126,18 @@ def test_a_clang_cuda_build_gets_the_version_of_clangs_toolkit(tmp_path):
     assert scope("sh", "-c", f"cmake -DCMAKE_CUDA_COMPILER={clang} -DCUDAToolkit_ROOT={toolkit} .") == "12.6"
     assert scope("cmake", "--build", str(tmp_path)) == "12.6"
     assert scope(CUDACXX=str(clang), CUDAFLAGS=f"--cuda-path={toolkit}") == "12.6"
+
+
+def test_run_only_shares_within_a_run_and_with_nothing_else(runner):
+    earlier, new = runner.sources("earlier", "new")
+    runner.build([earlier], "--local-size", "1M")
+    github = {"GITHUB_ACTIONS": "true", "GITHUB_RUN_ID": "7", "CACHECLIENT_LOCAL_SIZE": "1M"}
+    first = runner.build([earlier, new], "--run-only", "--strict", **github)
+    assert (first["hits"], first["chain"], first["run"]) == (0, ["refs/runs/7/heads/main"], "7")
+    assert runner.build([earlier, new], "--run-only", "--run-id", "7")["hits"] == 2
+    assert runner.build([new], "--run-only", "--run-id", "7 / $(again)")["hits"] == 0
+    assert runner.build([new], "--run-only", "--run-id", "7", "--branch", "refs/pull/1")["hits"] == 0
+    assert runner.build([new])["hits"] == 0
+    unnamed = runner.client("run", "--run-only", "--", "true")
+    assert (unnamed.returncode, "give --run-id" in unnamed.stderr) == (2, True)
+    wait_for(runner.is_clean, timeout=10)

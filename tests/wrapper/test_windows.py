@@ -5,6 +5,7 @@ import json
 import pytest
 
 from cacheclient.job.exports import render
+from testbed.processes import wait_for
 from tests.windows.conftest import wine  # noqa: F401
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
@@ -31,3 +32,48 @@ def test_ccache_talks_through_named_pipes(wine, server, tmp_path):  # noqa: F811
     for hits in (0, 1):
         assert wine.run(*command, "build.cmd", cwd=tmp_path).stdout.startswith("crsh:cacheclient-")
         assert json.loads((tmp_path / "report.json").read_text())["hits"] == hits
+
+
+STEPS = """
+import json, os, shutil, subprocess, sys, time
+
+def client(*arguments):
+    return subprocess.check_output(["command/cacheclient.exe", *arguments], text=True)
+
+def agent():
+    with open(os.path.join(os.environ["CACHECLIENT_JOB"], "job-1.json")) as record:
+        return json.load(record)["pid"]
+
+def compile_one(name):
+    subprocess.check_call([os.environ["CMAKE_C_COMPILER_LAUNCHER"], shutil.which("cl"), "/c", name])
+
+subprocess.run([sys.executable, "cacheclient.pyz", "install", "command"], check=True)
+os.environ["XDG_CACHE_HOME"] = os.path.abspath("cache")
+for line in client("start", "--format", "env-file", "--server", sys.argv[1]).splitlines():
+    name, _, value = line.partition("=")
+    os.environ[name] = value
+compile_one("a.c")
+first = agent()
+os.kill(first, 15)
+for _ in range(300):
+    time.sleep(0.1)
+    if agent() != first:
+        break
+time.sleep(1)
+compile_one("a.c")
+client("stop", "--report", "report.json")
+print(os.environ["CMAKE_C_COMPILER_LAUNCHER"])
+print(os.environ["CACHECLIENT_JOB"])
+"""
+
+
+def test_the_one_file_installs_caches_and_restarts_its_agent(wine, server, tmp_path):  # noqa: F811
+    (tmp_path / "cacheclient.pyz").write_bytes(server.get("/cacheclient.pyz").body)
+    (tmp_path / "steps.py").write_text(STEPS)
+    (tmp_path / "a.c").write_text("int a;\n")
+    *_, launcher, folder = wine.run("python", "steps.py", server.url, cwd=tmp_path).stdout.splitlines()
+    report = json.loads((tmp_path / "report.json").read_text())
+    assert (report["hits"], report["misses"], report["errors"]) == (1, 1, {"agent": 1})
+    is_gone = "import os, sys; sys.exit(os.path.exists(sys.argv[1]))"
+    wait_for(lambda: wine.run("python", "-c", is_gone, folder, check=False).returncode == 0, timeout=20)
+    assert launcher.endswith("cache/cacheclient/bin/cacheclient-launch.exe")

@@ -12,6 +12,7 @@ import signal
 import sys
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 
 from cacheclient.agent import folders
@@ -27,6 +28,7 @@ _SWEEP_AFTER = 5.0
 
 
 def main(folder: Path) -> None:
+    _write_errors_to(folder / folders.LOG)
     signalled = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: spawn(signalled.set))
@@ -70,8 +72,13 @@ def _sweep() -> None:
     folders.sweep()
 
 
+def _write_errors_to(path: Path | str) -> None:
+    with suppress(OSError), open(path, "ab") as file:
+        os.dup2(file.fileno(), 2)
+
+
 def _leave(folder: Path) -> None:
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # Windows cannot remove the log while it is open.
+    _write_errors_to(os.devnull)  # Windows cannot remove the log while it is open.
     folders.erase(folder)
     os._exit(0)  # Threads may be blocked on the server.
 

@@ -19,6 +19,7 @@ from cacheclient.errors import AgentError
 
 JOB_VARIABLE = "CACHECLIENT_JOB"
 _RECORD = "job-1.json"  # The 1 is the record's version.
+LOG = "agent.log"
 _DAY = 86400
 
 

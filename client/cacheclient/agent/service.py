@@ -42,7 +42,8 @@ class Agent:
         self._earlier = setup.handover or Handover.first()
         self.shared = shared = Shared(folder, setup, self._earlier.books)
         self._folder, self._session, self._cuda = folder, shared.session, setup.cuda_versions[0]
-        self._is_bypassed, self._page = False, ""
+        self._is_bypassed = shared.options.read_only and setup.handover is not None  # It may have been.
+        self._page = ""
         if shared.local and shared.local.was_unreachable(shared.session.pool.name):
             shared.reads.presume_down(self._cuda)
         self._greetings = [spawn(self._greet, cuda) for cuda in setup.cuda_versions]
@@ -86,7 +87,9 @@ class Agent:
         """A job that cannot store, and has never reached the server, compiles plainly until it does."""
         shared = self.shared
         is_useless = shared.options.read_only and not shared.local and self._is_out_of_reach()
-        if is_useless != self._is_bypassed:
+        if (
+            is_useless or self._is_bypassed
+        ):  # Again each time, since the build's folder comes after the agent.
             self._is_bypassed = is_useless
             folders.set_bypass(self._folder, is_useless)
 

@@ -28,7 +28,7 @@ class Shared:
         self.reads = ServerReads(self.session, self.spool, self.ledger, self.account)
         self.uploads = Uploads(self.session, self.spool, self.ledger, self.reads.breaker, options)
         self.local: LocalCache | None = None
-        if options.local_size and not options.write_only:
+        if options.local_size and not (options.write_only or options.run_only):
             self.local = LocalCache(
                 cache_home(os.environ), setup.origin.project, options.local_size, self.spool
             )

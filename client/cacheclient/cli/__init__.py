@@ -7,6 +7,7 @@ import os
 from collections.abc import Sequence
 
 from cacheclient.context.options import add_flags, resolve
+from cacheclient.context.origin import find_run
 from cacheclient.errors import AgentError, ServerError, UsageError
 from cacheclient.job import exports
 from cacheclient.job.agent_process import AgentProcess
@@ -67,6 +68,8 @@ def _dispatch(flags: argparse.Namespace) -> int:
     credentials = take_credentials(options.token_file, os.environ)
     if options.read_only and options.write_only:
         raise UsageError("--read-only and --write-only together leave nothing to do: give one")
+    if flags.name != "stop":
+        find_run(options, os.environ)  # Its error comes before anything has started.
     if flags.name == "run":
         if flags.command[:1] == ["--"]:
             del flags.command[0]

@@ -93,6 +93,7 @@ def env(options: Options, format: str) -> int:
         base=origin.base,
         job_name=origin.job_name or None,
         read_only=origin.read_only,
+        run_id=origin.run_id or None,
     )
     variables = {
         variable(name): "true" if value is True else str(value)

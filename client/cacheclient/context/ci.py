@@ -29,6 +29,7 @@ class Facts(NamedTuple):
     job_name: str = ""
     job_id: str = ""  # The same in every step of one job.
     foreign: bool = False  # The job may build a fork's code, under a ref that is not its own.
+    run_id: str = ""  # The same in every job of one pipeline run.
     workspace: str = ""  # The folder that the system checks the sources out into.
 
 
@@ -76,6 +77,7 @@ def _github(env: Variables) -> Facts:
         _joined(env, "GITHUB_WORKFLOW", "GITHUB_JOB"),
         _joined(env, "GITHUB_RUN_ID", "GITHUB_RUN_ATTEMPT", "GITHUB_JOB", "RUNNER_NAME"),
         foreign=bool(about_pull) or env["GITHUB_EVENT_NAME"] in ("workflow_run", "issue_comment"),
+        run_id=env["GITHUB_RUN_ID"],
         workspace=env["GITHUB_WORKSPACE"],
     )
 
@@ -94,6 +96,7 @@ def _azure(env: Variables) -> Facts:
         _joined(env, "BUILD_DEFINITIONNAME", "SYSTEM_JOBDISPLAYNAME"),
         _joined(env, "BUILD_BUILDID", "SYSTEM_JOBID"),
         foreign=env["SYSTEM_PULLREQUEST_ISFORK"].lower() == "true" or env["BUILD_REASON"] == "PullRequest",
+        run_id=env["BUILD_BUILDID"],
         workspace=env["BUILD_SOURCESDIRECTORY"],
     )
 
@@ -110,6 +113,7 @@ def _gitlab(env: Variables) -> Facts:
         env["CI_JOB_NAME"],
         env["CI_JOB_ID"],
         foreign=env["CI_MERGE_REQUEST_SOURCE_PROJECT_ID"] != env["CI_MERGE_REQUEST_PROJECT_ID"],
+        run_id=env["CI_PIPELINE_ID"],
         workspace=env["CI_PROJECT_DIR"],
     )
 
@@ -128,6 +132,7 @@ def _jenkins(env: Variables) -> Facts:
         env["JOB_NAME"].rpartition("/")[0] if env["BRANCH_NAME"] else env["JOB_NAME"],  # Without the branch.
         _joined(env, "BUILD_TAG", "WORKSPACE"),
         foreign=bool(env["CHANGE_FORK"]),
+        run_id=env["BUILD_TAG"],
         workspace=env["WORKSPACE"],
     )
 
@@ -144,6 +149,7 @@ def _buildkite(env: Variables) -> Facts:
         _joined(env, "BUILDKITE_PIPELINE_SLUG", "BUILDKITE_LABEL"),
         env["BUILDKITE_JOB_ID"],
         foreign=bool(source) and project_name(source) != project_name(env["BUILDKITE_REPO"]),
+        run_id=env["BUILDKITE_BUILD_ID"],
         workspace=env["BUILDKITE_BUILD_CHECKOUT_PATH"],
     )
 
@@ -159,6 +165,7 @@ def _circleci(env: Variables) -> Facts:
         _ref(pull, env["CIRCLE_TAG"], env["CIRCLE_BRANCH"]),
         job_name=env["CIRCLE_JOB"],
         job_id=_joined(env, "CIRCLE_WORKFLOW_JOB_ID", "CIRCLE_NODE_INDEX"),
+        run_id=env["CIRCLE_WORKFLOW_ID"],
         workspace=env["CIRCLE_WORKING_DIRECTORY"],
     )
 

@@ -97,6 +97,8 @@ class Options(NamedTuple):
     share_host: bool = _switch("Keep host objects in the cpu scope, for all CUDA versions.")
     read_only: bool = _switch("Read, and store nothing.")
     write_only: bool = _switch("Store, and read nothing: for release builds.")
+    run_only: bool = _switch("Read and write only what the jobs of this pipeline run store.")
+    run_id: str | None = _setting(None, "ID", str, "The run, for --run-only. Default: from the CI system.")
     strict: bool = _switch("Fail when the cache had a fault.")
     report: str | None = _file("Write the summary there as JSON.")
     job_name: str | None = _setting(

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from cacheclient.context.ci import project_name, read_facts
 from cacheclient.context.options import Options
+from cacheclient.errors import UsageError
 from cacheserver.protocol.scopes import BRANCH_PREFIX, SpellingError, normalise_branch, normalise_ref
 from cacheserver.protocol.text import without_prefix
 
@@ -28,6 +29,7 @@ class Origin(NamedTuple):
     job_name: str
     read_only: bool
     notes: list[str]
+    run_id: str = ""  # Set only when the job keeps to its pipeline run.
 
 
 def find_origin(options: Options, environ: Mapping[str, str]) -> Origin:
@@ -78,7 +80,16 @@ def find_origin(options: Options, environ: Mapping[str, str]) -> Origin:
         options.job_name or facts.job_name,
         options.read_only or foreign,
         notes,
+        find_run(options, environ),
     )
+
+
+def find_run(options: Options, environ: Mapping[str, str]) -> str:
+    if not options.run_only:
+        return ""
+    if run_id := options.run_id or read_facts(environ).run_id:
+        return run_id
+    raise UsageError("--run-only has to know the run, and no CI system names one here: give --run-id")
 
 
 def default_branch_note(origin: Origin, server_default: str) -> str | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import subprocess
 import threading
 from collections.abc import Sequence
@@ -14,7 +15,6 @@ from cacheclient.agent.messages import Handover, Ready, Setup, to_json
 from cacheclient.context.installation import start_module
 from cacheclient.errors import AgentError
 
-_LOG = "agent.log"
 _START_TIMEOUT = 20
 _MAX_RESTARTS = 4
 
@@ -26,21 +26,14 @@ class AgentProcess:
         """With no folder it is a new job's."""
         try:
             self.folder = folder or folders.new_folder()
-            with (self.folder / _LOG).open("ab") as log:
-                self._process = start_module(
-                    "cacheclient.agent",
-                    self.folder,
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE,
-                    stderr=log,
-                    pass_fds=sockets,
-                )
+            pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+            self._process = start_module("cacheclient.agent", self.folder, pass_fds=sockets, **pipes)
         except OSError as error:
             raise AgentError(f"the agent could not start: {error}") from None
 
     def configure(self, setup: Setup) -> Ready:
         """Returns once the agent listens."""
-        assert self._process.stdin and self._process.stdout
+        assert self._process.stdin and self._process.stdout and self._process.stderr
         watchdog = threading.Timer(_START_TIMEOUT, self._process.kill)
         watchdog.daemon = True
         watchdog.start()
@@ -49,7 +42,12 @@ class AgentProcess:
             self._process.stdin.flush()
             return Ready.decode(json.loads(self._process.stdout.readline()))
         except (OSError, ValueError):
-            raise AgentError(f"the agent could not start{last_words(self.folder)}") from None
+            self.kill()
+            # Until the agent has loaded and opened its log, it writes to the pipe.
+            early = "".join(
+                f": {line}" for line in os.fsdecode(self._process.stderr.read()).splitlines()[-1:]
+            )
+            raise AgentError(f"the agent could not start{last_words(self.folder) or early}") from None
         finally:
             watchdog.cancel()
 
@@ -81,5 +79,5 @@ def replace_agent(folder_name: str, setup_line: bytes, beat_line: bytes, frozen_
 
 def last_words(folder: Path) -> str:
     with suppress(OSError, IndexError):
-        return ": " + (folder / _LOG).read_text(errors="replace").splitlines()[-1]
+        return ": " + (folder / folders.LOG).read_text(errors="replace").splitlines()[-1]
     return ""

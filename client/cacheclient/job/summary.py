@@ -27,12 +27,14 @@ class Summary(NamedTuple):
     project: str
     cuda: str
     ref: str
+    run: str | None
     chain: list[str]
     mode: str
     hits: int
     misses: int
     languages: dict[str, dict[str, int]]
     packages: dict[str, int]
+    tied: dict[str, int]
     uncacheable: dict[str, int]
     errors: dict[str, int]
     seconds: float
@@ -56,6 +58,7 @@ def summarise(job: Job, tally: Tally, status: Status | None, seconds: float) -> 
         project=job.origin.project,
         cuda=job.cuda,
         ref=status.ref,
+        run=job.origin.run_id or None,
         chain=status.chain,
         mode=_mode(job, status),
         hits=sum(tally.hits.values()),
@@ -65,6 +68,7 @@ def summarise(job: Job, tally: Tally, status: Status | None, seconds: float) -> 
             for language in sorted({*tally.hits, *tally.misses})
         },
         packages={"hits": status.packages_restored, "misses": status.packages_missed},
+        tied=tally.tied,
         uncacheable=tally.uncacheable,
         errors={**tally.errors, **status.errors},
         seconds=round(seconds, 3),
@@ -73,7 +77,7 @@ def summarise(job: Job, tally: Tally, status: Status | None, seconds: float) -> 
         transfers=status.transfers._asdict(),
         fault=fault,
         warnings=_warnings(job, tally, status, fault),
-        notes=_notes(job, status, fault),
+        notes=_notes(job, tally, status, fault),
         page=status.page or None,
     )
 
@@ -98,6 +102,11 @@ def _warnings(job: Job, tally: Tally, status: Status, fault: str | None) -> list
     trouble = fault or status.slowness
     warnings = [trouble] if trouble else []
     warnings += job.warnings
+    if job.origin.run_id and not (status.can_write or job.origin.read_only):
+        warnings.append(
+            f"this job may not store for run {job.origin.run_id}: its token must write {status.ref}, an OIDC "
+            "token must be that run's own, and the server must be new enough to know runs"
+        )
     if not job.faults:
         warnings += tally.warnings
     if not (trouble or tally.calls or status.packages_restored or status.packages_missed):
@@ -108,12 +117,19 @@ def _warnings(job: Job, tally: Tally, status: Status, fault: str | None) -> list
     return list(dict.fromkeys(warnings))
 
 
-def _notes(job: Job, status: Status, fault: str | None) -> list[str]:
+def _notes(job: Job, tally: Tally, status: Status, fault: str | None) -> list[str]:
     notes = list(job.origin.notes)
     if status.refusal and status.refusal != fault:
         notes.append(status.refusal)
-    if status.chain and (note := default_branch_note(job.origin, status.default_branch)):
+    if (
+        status.chain
+        and not job.origin.run_id
+        and (note := default_branch_note(job.origin, status.default_branch))
+    ):
         notes.append(note)
+    for role, count in tally.tied.items():
+        holds, hits = ("1 result holds", "it hits") if count == 1 else (f"{count} results hold", "they hit")
+        notes.append(f"{holds} the path of the {role}, so {hits} only where that path is the same")
     return notes
 
 
@@ -161,6 +177,8 @@ def markdown(summary: Summary) -> str:
 
 def _title(summary: Summary) -> str:
     mode = "" if summary.mode == "read-write" else f", {summary.mode}"
+    if summary.run:
+        mode += f", run {summary.run} only"
     return f"{summary.project}/{summary.cuda}/{summary.ref} ({summary.tool or 'no tool'}{mode})"
 
 

@@ -16,7 +16,7 @@ from cacheclient.errors import ServerError
 from cacheclient.server.backoff import Backoff
 from cacheclient.server.connections import ConnectionPool, Content, bearer
 from cacheclient.server.credentials import Credentials
-from cacheserver.protocol.scopes import Address, Scope
+from cacheserver.protocol.scopes import Address, Scope, run_ref
 
 TIMEOUT = 5.0
 _RENEW_BEFORE = 120  # Seconds before an exchanged token expires.
@@ -50,7 +50,10 @@ class Session:
 
     def address(self, cuda: str) -> Address:
         self.token()  # The exchange can change the ref.
-        return Address(Scope(self._origin.project, cuda, self.ref), self._origin.base)
+        project, run_id = self._origin.project, self._origin.run_id
+        if run_id:  # `only` makes a server that does not know runs keep to this one too.
+            return Address(Scope(project, cuda, run_ref(run_id, self.ref)), only=True)
+        return Address(Scope(project, cuda, self.ref), self._origin.base)
 
     def token(self) -> str:
         """While an exchanged token lasts, no request waits for its renewal, or fails with it."""

@@ -34,7 +34,7 @@ def script(path, body):
 def clean_environment():
     return {
         name: os.environ[name]
-        for name in ("PATH", "HOME", "TMPDIR", "CACHECLIENT_TRACEBACK")
+        for name in ("PATH", "HOME", "TMPDIR", "CACHECLIENT_DEBUG_DIR")
         if name in os.environ
     }
 

@@ -18,6 +18,7 @@ from typing import NamedTuple
 from cacheclient.launcher import compilers, settings
 from cacheclient.launcher.call import Call
 from cacheclient.launcher.errors import NotACompile, Uncacheable
+from cacheclient.launcher.options.table import words_of
 from cacheclient.launcher.recording import Recording, timed_scan
 from cacheclient.launcher.task import Task
 from testbed.jobs import clean_environment, write
@@ -117,6 +118,8 @@ class Sweep:
         with chdir(self._work):
             task = Task(compilers.read(self._call(option)))
             known = [*task.compile.named_inputs(), *re.findall(r"[^\s=]+", task.compile.toolchain.identity)]
+            if not set(option) <= set(words_of(task.compile.options)):  # A file's words have taken its place.
+                known.append("value")
             searched = ""
             if passes:
                 recording = Recording(task, *timed_scan(task))

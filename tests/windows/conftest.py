@@ -9,12 +9,13 @@ import zipfile
 
 import pytest
 
-from testbed.jobs import clean_environment
+from testbed.jobs import clean_environment, write
 from testbed.tools import ROOT, TOOLS, missing
 
 WINDOWS = TOOLS / "windows"
 PYTHON = WINDOWS / "python"
 PACKAGES = PYTHON / "Lib/site-packages"
+NVCC = WINDOWS / "cuda/nvidia/cu13/bin/nvcc.exe"
 
 
 def windows_path(path):
@@ -23,7 +24,8 @@ def windows_path(path):
 
 class Wine:
     def __init__(self, folder):
-        self.bin = folder / "bin"
+        # nvcc wants cl where Visual Studio has it.
+        self.bin = folder / "VC/Tools/MSVC/14.38.33130/bin/Hostx64/x64"
         self.environment = clean_environment() | {
             "WINEPREFIX": str(WINDOWS / "prefix"),
             "WINEDEBUG": "-all",
@@ -70,11 +72,12 @@ class Wine:
 
 @pytest.fixture(scope="session")
 def wine(tmp_path_factory):
-    if not (WINDOWS / ".installed").exists() or not shutil.which("wine"):
+    if not (WINDOWS / ".installed").exists() or not NVCC.exists() or not shutil.which("wine"):
         missing("Windows Python or Wine", "run `make test-windows`")
     folder = tmp_path_factory.mktemp("windows")
     wine = Wine(folder)
-    wine.bin.mkdir()
+    wine.bin.mkdir(parents=True)
+    write(folder / "VC/Auxiliary/Build", dict.fromkeys(["vcvarsall.bat", "vcvars64.bat"], "@exit /b 0\r\n"))
     (WINDOWS / "prefix").mkdir(exist_ok=True)
     wine.server("wineserver", "--persistent")
     try:
@@ -91,6 +94,7 @@ def wine(tmp_path_factory):
         ):
             shutil.copy(path, wine.bin)
         driver = [windows_path(PACKAGES / "ziglang/zig.exe"), "clang", "--driver-mode=cl"]
+        driver += ["-Xclang", "-fuse-line-directives"]  # as cl writes them, and nvcc reads them
         wine.program(
             "cl.exe", f"import subprocess, sys\nsys.exit(subprocess.call({driver!r} + sys.argv[1:]))\n"
         )

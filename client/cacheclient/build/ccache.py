@@ -17,6 +17,7 @@ _ERRORS = {
     "bad_output_file": "an output could not be written",
     "missing_cache_file": "an entry was missing",
 }
+_REFUSALS = ("bad_", "could_not_", "no_input", "modified_", "unsupported_", "compiler_")
 
 
 def start(plan: Plan, folder: Path) -> Setup:
@@ -52,7 +53,8 @@ def count(folder: Path, tally: Tally) -> None:
     """The log has a line for each counter that a call has moved."""
     if (folder / _LOG).exists():
         counters = (folder / _LOG).read_text(errors="replace").splitlines()
-        tally.errors.update(_ERRORS[name] for name in counters if name in _ERRORS)
+        faults = [name for name in counters if name in _ERRORS or name.startswith(_REFUSALS)]
+        tally.errors.update(_ERRORS.get(name, f"ccache refused an entry ({name})") for name in faults)
 
 
 def _remote_storage(plan: Plan, remote: Remote) -> str:

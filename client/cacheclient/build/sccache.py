@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 import os
+import sys
 import tempfile
 from collections import Counter
 from contextlib import suppress
@@ -71,7 +72,7 @@ def stop(folder: Path) -> None:
     tool, daemons = _daemons(folder)
     if not daemons:
         return
-    if os.path.exists("/proc/self/environ"):
+    if sys.platform == "linux":
         _kill({variables["SCCACHE_CONF"] for variables in daemons})
     else:
         for variables in daemons:

@@ -6,7 +6,7 @@ import os
 import shlex
 from contextlib import closing, suppress
 
-from cacheclient.launcher import compilers, depfile, names
+from cacheclient.launcher import compilers, debugging, depfile, names
 from cacheclient.launcher.call import Call, Plain, Served, encode
 from cacheclient.launcher.compilers.base import Scan
 from cacheclient.launcher.errors import Abandoned, NotACompile, ToolFailed, Uncacheable
@@ -57,6 +57,7 @@ def _serve(task: Task, tool: Tool) -> Served | Plain:
             raise ToolFailed("an entry was not the one asked for")
         state = found.needs.state(task.circumstances)
         if state == found.state:
+            debugging.write_key(task, found.needs)
             return _deliver(task, found, tool.outputs)
         # The entry stays for those whom it fits. Every runner in this state comes to the same next key.
         for stale in (tool.outputs, task.compile.output):  # make knows nothing of a header that shadows.
@@ -75,6 +76,7 @@ def _compile(task: Task, tool: Tool, key: str, scan: Scan, scanned_ns: int) -> S
         return Plain(Event("error", "a compile failed through the launcher, and passed plainly"))
     try:
         made = recording.finish(key, result, tool.outputs)
+        debugging.write_key(task, made.needs)
         tool.store(made.encode(), recording.portable_inputs())
         call.note("miss", _language(task))
         for condition in made.needs.conditions:
@@ -132,10 +134,7 @@ def _fault(call: Call, error: Exception) -> Event:
     if isinstance(error, ToolFailed):
         cause = f": {error}" if str(error) else ""
         return Event("error", f"{call.settings.tool} failed on a compile that the compiler passes{cause}")
-    if "CACHECLIENT_TRACEBACK" in call.environ:
-        import traceback
-
-        return Event("error", traceback.format_exc())
+    debugging.write_fault(call)
     cause = error.strerror if isinstance(error, OSError) and error.strerror else type(error).__name__
     return Event("error", f"the launcher failed: {cause}")
 

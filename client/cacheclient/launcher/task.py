@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from typing import NamedTuple
 
 from cacheclient.launcher.call import encode
 from cacheclient.launcher.compilers.base import Compile
@@ -15,6 +16,17 @@ from cacheclient.launcher.options.table import Effect
 _KEY_VERSION = 2
 """Raise it when an entry that an older launcher stored could be wrong for this one."""
 _BASE_VARIABLES = ("CCACHE_BASEDIR", "SCCACHE_BASEDIRS")
+
+
+class KeyParts(NamedTuple):
+    """Roots are hidden in all of it."""
+
+    toolchain: str
+    options: str
+    source: str
+    named_files: str
+    paths: str
+    salt: str
 
 
 class Task:
@@ -41,13 +53,14 @@ class Task:
         self.maps = {} if keeps_paths else self._maps()
         """What __FILE__ shows in the place of each folder."""
         self._keeps_paths = keeps_paths
-        self.key = self._key()
+        self.parts = self._parts()
+        self.key = files.digest(_KEY_VERSION, self.parts)
 
     def is_current(self) -> bool:
         """Whether the compiler, and the files that the key holds, are still what they were."""
         toolchain = self.compile.toolchain
         del self.compile.toolchain
-        return self.compile.toolchain == toolchain and self._key() == self.key
+        return self.compile.toolchain == toolchain and self._parts() == self.parts
 
     def is_installed(self, path: str) -> bool:
         """Whether a file came with the system or the compiler."""
@@ -57,22 +70,25 @@ class Task:
             roots.is_the_systems(path) or any(home and roots.below(path, home) for home in homes)
         )
 
-    def _key(self) -> str:
+    def _parts(self) -> KeyParts:
         call, compile, hide = self.call, self.compile, self.roots.hide
         source = files.content_digest(compile.source, self.roots)
         if not source:
             raise Uncacheable("a source that is not a file")
         extra_files = [path for path in call.environ.get("CCACHE_EXTRAFILES", "").split(os.pathsep) if path]
-        return files.digest(
-            _KEY_VERSION,
-            hide(self._words),
-            roots.in_one_spelling(hide(compile.toolchain.identity)),
-            sorted({roots.in_one_spelling(hide(f"{folder}={name}")) for folder, name in self.maps.items()}),
-            self._place(),
-            source,
-            [files.content_digest(path) for path in [*compile.named_inputs(), *extra_files]],
-            [self.is_exact, self._keeps_paths, call.environ.get("SCCACHE_C_CUSTOM_CACHE_BUSTER")],
-            [self.roots.all, call.cwd, compile.output] if self._is_located else [],
+        maps = {roots.in_one_spelling(hide(f"{folder}={name}")) for folder, name in self.maps.items()}
+        paths = [f"exact={self.is_exact} kept={self._keeps_paths}", self._place(), *sorted(maps)]
+        if self._is_located:
+            paths += [call.cwd, compile.output, *(root.path for root in self.roots.all)]
+        return KeyParts(
+            toolchain=roots.in_one_spelling(hide(compile.toolchain.identity)),
+            options=hide(self._words),
+            source=source,
+            named_files=" ".join(
+                files.content_digest(path) for path in [*compile.named_inputs(), *extra_files]
+            ),
+            paths="\n".join(paths),
+            salt=call.environ.get("SCCACHE_C_CUSTOM_CACHE_BUSTER", ""),
         )
 
     def _place(self) -> str:

@@ -22,6 +22,9 @@ from cacheclient.launcher.names import WINDOWS
 from cacheclient.launcher.settings import BYPASS, DIRECT_CALL, EMPTY_SOURCE
 
 _RECORDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "cacheclient-record" + ".cmd" * WINDOWS)
+# ccache's key holds the source's path and content. On Windows it has to be a file. This one never changes.
+_WINDOWS_FILE = os.environ.get("SYSTEMROOT", "").lower().replace("\\", "/") + "/system32/drivers/etc/protocol"
+_SOURCE = _WINDOWS_FILE if WINDOWS else os.devnull
 _MISS = b"cacheclient: nothing to store"
 # Any other setting of the user's could change what an entry means to the jobs that read it.
 _USER_SETTINGS = (
@@ -123,7 +126,7 @@ class Ccache(Tool):
         checkout = next(iter(self._call.settings.checkouts), self._call.cwd)
         self._checkout = checkout
         self._cwd = checkout if below(self._call.cwd, checkout) is None else self._call.cwd
-        arguments = ["-x", "c", "-MD", "-MF", self._headers, "-c", os.devnull]
+        arguments = ["-x", "c", "-MD", "-MF", self._headers, "-c", _SOURCE]
         variables = {"CCACHE_COMPILERCHECK": "string:" + key, "CACHECLIENT_MISSED": missed}
         if WINDOWS:
             process = self._start(arguments, self._cwd, subprocess.PIPE, **variables)
@@ -141,13 +144,13 @@ class Ccache(Tool):
 
     def _store(self, inputs: list[str]) -> None:
         """The manifest only helps to choose a result, so it lists just the files that tell versions apart."""
-        headers = [os.devnull]
+        headers = [_SOURCE]
         for path in inputs:
             real = os.path.realpath(path)
             if below(real, self._checkout) is not None and real.isprintable() and ":" not in real[2:]:
                 headers.append(os.path.relpath(real, self._cwd).replace(os.sep, "/"))
-        if len(headers) == 1:  # With no header at all, ccache 4.7 stores the manifest over the result.
-            headers.append(self._environ.get("COMSPEC", "/bin/sh").replace(os.sep, "/"))
+        if headers == [os.devnull]:  # With no file at all, ccache 4.7 stores the manifest over the result.
+            headers.append("/bin/sh")
         with open(self._headers, "wb") as file:
             file.write(encode(depfile.render("gcc", depfile.Request("", ["outputs"], True, False), headers)))
         assert self._process

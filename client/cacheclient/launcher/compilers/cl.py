@@ -74,11 +74,9 @@ class ClCompile(Compile):
         result = self.call.ask(_command(self.call, words, "scan"))
         if result.status != 0:
             raise Uncacheable("a source that cannot be preprocessed by itself")
-        said, note = decode(result.stderr), self.toolchain.include_note
-        headers = [line[len(note) :].strip() for line in said.splitlines() if line.startswith(note)]
-        read = list(dict.fromkeys([self.source, *headers]))
+        read = list(dict.fromkeys([self.source, *noted_headers(result.stderr, self.toolchain.include_note)]))
         if is_clang:
-            return Scan(read, toolchain.search_folders(said), result.stdout)
+            return Scan(read, toolchain.search_folders(decode(result.stderr)), result.stdout)
         text = result.stdout
         for path in filter(os.path.isfile, read):  # cl does not let the time macros be defined.
             content = files.read(path)
@@ -164,13 +162,18 @@ def identify(call: Call, compiler: str) -> Toolchain:
             family="clang" if is_clang else "msvc",
             effects=[],
             side_outputs=[],
-            path_option=_TRIM if trims else "",
+            path_option="/clang:-fmacro-prefix-map=" if is_clang else _TRIM if trims else "",
             fixes_date=False,
             home="",
             include_note=note + ":",
         )
 
     return toolchain.remembered(call, compiler, ["cl"], examine)
+
+
+def noted_headers(printed: bytes, note: str) -> list[str]:
+    """The paths in the output of /showIncludes."""
+    return [line[len(note) :].strip() for line in decode(printed).splitlines() if line.startswith(note)]
 
 
 def map_words(path_option: str, maps: dict[str, str]) -> list[str]:

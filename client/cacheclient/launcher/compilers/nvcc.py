@@ -82,11 +82,15 @@ class NvccCompile(Compile):
     def scan(self, maps: dict[str, str]) -> Scan:
         words = self.words_without(Effect.MODE, Effect.OUTPUT, Effect.DEPENDENCIES)
         words += ["-rdc=true"] if any(option.name == "-dc" for option in self.options) else []
+        note = self.toolchain.include_note
+        words += ["-Xcompiler", "/showIncludes"] if note else []
         result = self.call.ask([self.call.compiler, *words, "-M", "-MP", "-MT", "scan"])
         if result.status != 0:
             raise Uncacheable("a source that cannot be preprocessed by itself")
         listed = decode(result.stdout)
-        read = base.whole_list(listed[listed.find("scan :") :])
+        self._listed = base.whole_list(listed[listed.find("scan :") :])
+        # With cl, nvcc's list depends on how the preprocessor spells its line marks. cl's own list does not.
+        read = list(dict.fromkeys([*self._listed, *(cl.noted_headers(result.stderr, note) if note else [])]))
         return Scan(read, [*self.values(Effect.FOLDER), *self.toolchain.folders], None)
 
     def check_listing(self, scan: Scan) -> list[str]:
@@ -94,7 +98,7 @@ class NvccCompile(Compile):
         own = depfile.Request(self.call.scratch("compile.d"), [self.output], True, False)
         request = self.dependencies or own
         listed = self._check_listing(request, scan)
-        if request.has_system_headers and len(set(listed)) != len(set(scan.files)):
+        if request.has_system_headers and len(set(listed)) != len(set(self._listed)):
             raise Uncacheable(base.CUT_SHORT)
         return listed if self.dependencies else []
 

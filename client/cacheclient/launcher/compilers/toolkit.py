@@ -60,7 +60,8 @@ def examine(evidence: Evidence, words: list[str], source: str) -> DryRun:
         raise Uncacheable(_UNREADABLE)
     if any("Filter Dependencies" in line for line in lines):
         raise Uncacheable("a compiler that writes a dependency file by itself")
-    if any(re.search(r"(?<![\w-])(?!tmpxft_)[\w-]+\.cpp[14]\.ii", line) for line in lines):
+    texts = [word for step in steps for word in toolchain.lasting_words(call, step) if word.endswith(".ii")]
+    if any("tmpxft_" not in path and path != source for path in texts):
         raise Uncacheable("the option -keep")
 
     search_path = variables.get("PATH", call.search_path) + os.pathsep + variables["_HERE_"]
@@ -124,8 +125,9 @@ def _gnu_host(call: Call, dry_run: DryRun) -> Toolchain:
 
 
 def _split(line: str, variables: dict[str, str]) -> list[str]:
-    line = line.replace("$CICC_PATH", variables.get("CICC_PATH", "")).partition(" > ")[0]
-    line = line.replace("%CICC_PATH%", variables.get("CICC_PATH", ""))
+    """The words of a step, without its redirection."""
+    line = re.sub(r' > "[^"]*"', "", line[1:-1] if line.startswith('""') else line)
+    line = re.sub(r"\$CICC_PATH|%CICC_PATH%", lambda _: variables.get("CICC_PATH", ""), line)
     try:
         return quoting.split_for_cl(line) if names.WINDOWS else shlex.split(line)
     except ValueError:

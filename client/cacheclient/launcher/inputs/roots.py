@@ -41,9 +41,9 @@ class Roots:
         self._portable_names: dict[str, dict[str, str]] = {}
         self._spellings: dict[str, str] = {}  # by mark
         for root in sorted(roots, key=lambda root: -len(root.path)):
-            self._spellings[f"\0{root.role}\0"] = root.path
+            self._spellings[f"\x01{root.role}\x01"] = root.path
             if WINDOWS:
-                self._spellings[f"\0{root.role}/\0"] = root.path.replace("\\", "/")
+                self._spellings[f"\x01{root.role}/\x01"] = root.path.replace("\\", "/")
         flags = re.IGNORECASE if WINDOWS else 0
         self._patterns = {
             mark: re.compile(re.escape(path) + r"(?![\w.+-])", flags)
@@ -63,7 +63,7 @@ class Roots:
     def reveal(self, text: str) -> str:
         for mark, path in self._spellings.items():
             text = text.replace(mark, path)
-        if "\0" + CHECKOUT + _OTHER_SPELLING in text:  # This runner has one name for a folder that had two.
+        if "\x01" + CHECKOUT + _OTHER_SPELLING in text:  # This runner has one name for a folder that had two.
             return self.reveal(in_one_spelling(text))
         return text
 
@@ -116,7 +116,7 @@ def find(
 
 def in_one_spelling(hidden: str) -> str:
     """The text, with one mark for both names of the checkout."""
-    return hidden.replace("\0" + CHECKOUT + _OTHER_SPELLING, "\0" + CHECKOUT)
+    return hidden.replace("\x01" + CHECKOUT + _OTHER_SPELLING, "\x01" + CHECKOUT)
 
 
 def below(path: str, folder: str) -> str | None:

@@ -88,7 +88,7 @@ RULES = [
         -vfsoverlay*^ --vfsoverlay*^ -working-directory*^ -remap -I- -P -C -CC -traditional* --traditional*
         -fpreprocessed -fdirectives-only -frewrite-* -frecord-command-line -fembed-bitcode* -gembed-source
         -fapinotes* -fstats -fcreate-profile -fself-test=* -fwpa* -fltrans* -fvtv-* -fvtable-verify=* -fgimple
-        -fminimize-whitespace -fuse-line-directives -fkeep-system-includes -fdebug-cpp -module-* -migrate*
+        -fminimize-whitespace -fkeep-system-includes -fdebug-cpp -module-* -migrate*
         -mzos-* -objcmt-* -object* -offload* --analyze
 
         -opt-record-file^ -dependency-file^ -dependency-dot^ -header-include-file^ -serialize-diagnostic-file^
@@ -149,7 +149,7 @@ RULES = [
         -ftrap-function=* -ftree-parallelize-loops=* -ftree-vectorizer-verbose=* -ftrivial-auto-var-init*
         -fuse-ld=* -fuse-linker-plugin -fveclib=* -fvect-cost-model=* -fvisibility* -fwide-exec-charset=*
         -fxray-instruction-threshold=* -fzero-call-used-regs=* -fzero-init-padding-bits=* -fcaller-saves
-        -fsplit-paths -fisolate-erroneous-paths-* -fprintf-return-value -fbuiltin-printf
+        -fsplit-paths -fuse-line-directives -fisolate-erroneous-paths-* -fprintf-return-value -fbuiltin-printf
         -fsched-critical-path-heuristic -fsched-stalled-insns* -fasan-shadow-offset=* -fsso-struct=*
         -fdiagnostics-path-format=* -fstack-limit-* -fprofile-reproducible=* -fcaret-diagnostics-max-lines=*
         -fcrash-diagnostics=*""",

@@ -1,0 +1,71 @@
+"""NVIDIA's own nvcc.exe, with clang standing in for cl. Stubs replace the headers that need Microsoft's."""
+
+import re
+
+import pytest
+
+from testbed.jobs import write
+from tests.windows.conftest import NVCC, windows_path
+from tests.windows.test_wine import OPTIONS, counts
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
+SOURCES = {
+    ".git/unused": "",
+    "stub/cuda_runtime.h": "#define __device__ __declspec(__device__)\n",
+    "stub/crt/host_runtime.h": "#define __nv_dummy_param_ref(x)\n#define __cudaRegisterBinary(x)\n",
+    "src/a.cu": """#ifndef __CUDA_ARCH__
+#include "host.h"
+#endif
+#ifdef USE_X
+extern "C" const char text[] = "uses " FILE " " VER;
+#endif
+""",
+    "src/host.h": "int host_one;\n",
+    "out/unused": "",
+}
+MACROS = r"-DFILE=\"x.dll\" -DUSE_X=1 -DVER=\"1.2\" -Xcompiler -w"
+
+
+def build(wine, server, tool, checkout, line):
+    """Runs a line of a batch file in a job. Gives the hits and misses, and the object."""
+    write(checkout, {"build.cmd": f"@{line}\r\n"})
+    (checkout / "out/a.obj").unlink(missing_ok=True)
+    command = [
+        "cacheclient",
+        "run",
+        "--tool",
+        tool,
+        "--server",
+        server.url,
+        *OPTIONS,
+        "--report",
+        "report.json",
+    ]
+    wine.run(
+        *command,
+        "--",
+        "cmd",
+        "/c",
+        "build.cmd",
+        cwd=checkout,
+        variables={"CUDA_PATH": windows_path(NVCC.parents[1])},
+    )
+    return counts(checkout), (checkout / "out/a.obj").read_bytes()
+
+
+@pytest.mark.parametrize("tool", ["ccache", "sccache"])
+def test_ninjas_line_keeps_its_quoted_macros_and_hits_in_another_checkout(wine, server, tmp_path, tool):
+    steps = [("one", "one", (0, 1)), ("other one", "one", (1, 0)), ("other one", "two", (0, 1))]
+    for name, symbol, expected in steps:
+        checkout = write(tmp_path / name, SOURCES | {"src/host.h": f"int host_{symbol};\n"})
+        top = windows_path(checkout)
+        line = f'cacheclient-launch {windows_path(NVCC)} --use-local-env {MACROS} "-I{top}\\stub"'
+        line += ' -Xcompiler="-MD -Zi"'
+        line += f' -MD -MT out\\a.obj -MF out\\a.d -x cu -c "{top}\\src\\a.cu" -o out\\a.obj'
+        found, output = build(wine, server, tool, checkout, line)
+        assert found == expected
+        assert b"uses x.dll 1.2\0" in output and f"host_{symbol}".encode() in output
+        listed = (checkout / "out/a.d").read_text()
+        assert listed.startswith("out\\a.obj : ") and re.search(
+            r"/{}/src/host\.h$".format(name.replace(" ", r"\\ ")), listed
+        )

@@ -27,7 +27,7 @@ from cacheserver.telemetry.metrics import Metrics
 log = logging.getLogger(__name__)
 
 _LONGEST_FIRST_READ = 60
-_LONGEST_UPLOAD_PAUSE = 8
+_LONGEST_UPLOAD_PAUSE = 4  # The backlog goes on growing for this long after an outage.
 _PURGE_ATTEMPTS = 5
 _FOLLOWING, _UPLOADING = "following the bucket", "uploading"
 
@@ -132,7 +132,7 @@ class RemoteTier:
             self._failed_uploads = 0
         if result is None:
             self._failed_uploads += 1
-            await asyncio.sleep(pause_after(self._failed_uploads, first=0.5, longest=_LONGEST_UPLOAD_PAUSE))
+            await asyncio.sleep(pause_after(self._failed_uploads, first=0.25, longest=_LONGEST_UPLOAD_PAUSE))
         return result
 
     async def _expire_at_leisure(self) -> None:

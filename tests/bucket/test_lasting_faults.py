@@ -166,7 +166,7 @@ async def test_retries_pause_longer_and_longer(new_replica, monkeypatch):
     await replica.remote.drain(3600)
     first_retry, second_retry, after_round = pauses[0:30:3], pauses[1:30:3], pauses[2:30:3]
     assert 0.025 <= min(first_retry) <= max(first_retry) <= min(second_retry)
-    assert after_round[0] <= 0.5 and all(4 <= each <= tier._LONGEST_UPLOAD_PAUSE for each in after_round[4:])
+    assert after_round[0] <= 0.25 and all(2 <= each <= tier._LONGEST_UPLOAD_PAUSE for each in after_round[4:])
     assert not replica.store.catalog.backlog_size
 
 

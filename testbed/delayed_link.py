@@ -69,6 +69,9 @@ class Link:
         self.cut()
         self.loop.call_soon_threadsafe(self.loop.call_later, 0.01, self.loop.stop)
         self._thread.join()
+        for task in asyncio.all_tasks(self.loop):  # Those that were still pacing a reply.
+            task.cancel()
+        self.loop.run_until_complete(asyncio.sleep(0.01))
         self.loop.close()
 
     def cut(self):

@@ -111,7 +111,8 @@ class Index:
 
     def add_rows(self, rows: Sequence[Row]) -> None:
         self._forget_answers(row.key for row in rows)
-        self._execute_many("INSERT OR IGNORE INTO records VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)", rows)
+        plain = map(tuple, rows)  # sqlite3 binds these faster than named ones.
+        self._execute_many("INSERT OR IGNORE INTO records VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)", plain)
 
     def remove_rows(self, keys: Sequence[RowKey]) -> None:
         self._forget_answers(each.key for each in keys)

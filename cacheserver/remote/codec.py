@@ -104,7 +104,7 @@ def _checked(rows: Iterable[Any], ids: Sequence[bytes], pack_id: int | None) -> 
         scope_number, key, version, pack = stored[:4]
         if not 0 <= scope_number < len(ids):
             raise FormatError("it has a row with a value out of range")
-        row = Row._make((ids[scope_number], key, version, pack_id or pack, *stored[4:], False))
+        row = Row._make((ids[scope_number], key, version, pack_id or pack, *stored[4:], 0))
         if not (
             0 < row.version < _INT63 >> 1
             and 0 < row.pack < _INT63

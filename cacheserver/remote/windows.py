@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import mmap
 import time
 from collections import OrderedDict
 from collections.abc import Callable
@@ -11,7 +12,8 @@ from cacheserver.model.limits import SMALL_ENTRY_SIZE
 from cacheserver.remote.objects import GoneError, ObjectStore, StoreError, download
 
 BLOCK_SIZE = 4 << 20
-MAX_WINDOWS = 12  # Each is a block and room for a small blob that starts at its end: 60 MiB in all.
+MAX_WINDOWS = 12  # 60 MiB in all.
+_WINDOW_SIZE = BLOCK_SIZE + SMALL_ENTRY_SIZE  # With room for a small blob that starts at the block's end.
 _MAX_TOUCHED = 256
 _LIFETIME = 30
 _HEAD_START = 0.25  # Seconds after which a window that is still arriving is no longer waited for.
@@ -28,20 +30,21 @@ class _Window:
     def __init__(self, objects: ObjectStore, block: _Block, now: float) -> None:
         self.used_at = now
         self._start = block.start
-        self._data = bytearray()
+        # Outside the heap, where buffers of this size and age would leave holes that add up.
+        self._data = mmap.mmap(-1, _WINDOW_SIZE)
         self._waited_for_until = time.monotonic() + _HEAD_START
         self.task = asyncio.create_task(self._fill(objects, block))
 
     async def read(self, offset: int, size: int) -> bytes | None:
         start, end = offset - self._start, offset - self._start + size
-        if len(self._data) < end and (left := self._waited_for_until - time.monotonic()) > 0:
+        if self._data.tell() < end and (left := self._waited_for_until - time.monotonic()) > 0:
             await asyncio.wait([self.task], timeout=left)
-        return bytes(self._data[start:end]) if len(self._data) >= end else None
+        return self._data[start:end] if self._data.tell() >= end else None
 
     async def _fill(self, objects: ObjectStore, block: _Block) -> None:
         with contextlib.suppress(StoreError, GoneError):  # Whoever lacks bytes asks for them, and finds out.
-            async for piece in download(objects, *block, BLOCK_SIZE + SMALL_ENTRY_SIZE):
-                self._data += piece
+            async for piece in download(objects, *block, _WINDOW_SIZE):
+                self._data.write(piece)
 
 
 class Windows:

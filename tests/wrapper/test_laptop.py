@@ -5,6 +5,7 @@ import os
 import pytest
 
 from cacheclient.agent.local_cache import LocalCache
+from cacheclient.agent.offline import Offline
 from cacheclient.agent.spool import Body, Spool
 from testbed.entries import sccache_key as key
 from testbed.processes import wait_for
@@ -64,6 +65,18 @@ def test_a_job_that_can_neither_read_nor_store_compiles_plainly_until_it_can(run
     wait_for(lambda: not bypass.exists())
     job.compile(sources)
     assert job.stop()["hits"] == 1
+
+
+def test_only_a_long_row_of_quick_misses_is_compiled_plainly_and_not_for_long():
+    offline = Offline(has_local_cache=True)
+    for interruption in (offline.hit, lambda: offline.compiled(5000, 0)):
+        for _ in range(23):
+            offline.compiled(20, 0)
+        interruption()
+    assert not offline.compiles_plainly(0)
+    for _ in range(24):
+        offline.compiled(20, 0)
+    assert [offline.compiles_plainly(now) for now in (0.5, 4)] == [True, False]
 
 
 @pytest.fixture

@@ -153,6 +153,15 @@ def test_a_costly_entry_is_judged_by_its_lasting_rate(rates, given_up_at):
     assert verdicts.get("slow") == given_up_at
 
 
+@pytest.mark.parametrize(("rate", "verdict"), [(50e6, "wait"), (1e6, "slow")])
+def test_an_entry_without_a_compile_time_is_fetched_on_a_fast_link_only(rate, verdict):
+    transfer = Transfer(0, 1.5)
+    transfer.announced(batch.Frame(0, 0, 0, 500_000_000), 0)
+    for second in (1, 2):
+        transfer.received(rate, second)
+    assert transfer.verdict(2) == verdict
+
+
 def test_an_entry_in_a_slow_bucket_is_waited_for(runner, start_server, minio):
     bucket = ["--s3-url", f"s3://{minio.new_bucket()}", "--s3-endpoint"]
     body, writer = noise(0, 2_000_000), start_server(*bucket, minio.url)

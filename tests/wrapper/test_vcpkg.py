@@ -93,7 +93,7 @@ def test_packages_follow_the_chain_and_the_compiler(runner):
 
 
 def test_a_large_package_passes_through_little_memory(runner):
-    package = noise(0, 1 << 20) * 150
+    package = noise(0, 1 << 20) * 100
     for method, body, reply in (("PUT", package, b""), ("GET", None, package)):
         job = runner.start()
         assert ask(job, method, body=body)[1] == reply

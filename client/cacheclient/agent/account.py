@@ -19,6 +19,13 @@ from typing import NamedTuple
 ALLOWANCE, CEILING, WHOLE_JOB = 2.0, 3.25, 4.0
 _SHORTEST_SILENCE, _USUAL_SILENCE, _LONGEST_SILENCE = 0.25, 1.5, 5.0
 _RECENT = 128  # How many waits and compiles the width is taken from.
+_QUICKEST_COMPILE_MS = 10
+_GUESS, _GUESSED_RATE = 0.05, 10e6  # Seconds, and bytes of output a second.
+
+
+def worth(compile_ms: int, size: int) -> float:
+    """The seconds that a result saves. If it came with no time that a compile can have, a low guess."""
+    return compile_ms / 1000 if compile_ms >= _QUICKEST_COMPILE_MS else _GUESS + size / _GUESSED_RATE
 
 
 class Wait(NamedTuple):

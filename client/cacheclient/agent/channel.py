@@ -82,8 +82,10 @@ class Channel:
                 _remember(self._other_manifests, key, None if local else bodies[1:], _MAX_KEPT_MANIFESTS)
         if bodies and not bodies[0].is_manifest:
             self.prefetcher.reward(key)
+            shared.ledger.add(saved_ms=bodies[0].compile_ms)
             if local:
-                shared.account.hit(local.compile_ms / 1000)
+                shared.account.hit(local.worth)
+                shared.offline.hit()
         return bodies[0] if bodies else None
 
     def put(self, caller: Caller, key: str, read: Read, size: int) -> None:
@@ -99,6 +101,7 @@ class Channel:
         if not is_manifest(head):
             self.results_made += 1
             shared.account.compiled(began, now)
+            shared.offline.compiled(compile_ms, now)
             shared.reads.audit(self.cuda, key, size, compile_ms)
         if shared.local:
             if (body := self._keep_locally(shared.local, key, read, size, compile_ms)) is None:
@@ -209,7 +212,7 @@ class Channel:
 
     def _note_hit(self, key: str, body: Body) -> None:
         """A hit that needed no request."""
-        self._shared.account.hit(0 if body.is_manifest else body.compile_ms / 1000)
+        self._shared.account.hit(body.worth)
         with self._lock:
             self._uncounted_hits.append(key)
             if len(self._uncounted_hits) == batch.MAX_KEYS:

@@ -34,6 +34,7 @@ class Packages:
             bodies = shared.reads.fetch(self._cuda, key)
             shared.ledger.add(downloaded_bytes=sum(body.size for body in bodies or []))
         shared.ledger.add(packages_restored=bool(bodies), packages_missed=not bodies)
+        shared.ledger.add(saved_ms=bodies[0].compile_ms if bodies else 0)
         self._building_since = shared.last_call = time.monotonic()
         return bodies[0] if bodies else None
 

@@ -104,7 +104,7 @@ class ServerReads:
         if (rate := lookup.rate()) and verdict != "silent" and not lookup.from_bucket:
             self._slow_rate, self._slow_until = rate, now + _RATE_HOLDS_FOR
         if isinstance(outcome, list):
-            saved = sum(body.compile_ms for body in outcome[:1] if not body.is_manifest) / 1000
+            saved = outcome[0].worth if outcome else 0
             self._account.end_wait(wait, now, saved=saved)
             self.breaker.answered()
             self._has_relapsed = False
@@ -131,7 +131,7 @@ class ServerReads:
     def _decline(self, lookup: _Lookup, cuda: str, key: str) -> None:
         assert lookup.frame
         # An entry in a slow bucket is stored again, since the replica then has it on its own disk.
-        if not lookup.from_bucket and lookup.worth and len(self.declined) < _MAX_DECLINED:
+        if not lookup.from_bucket and lookup.frame.compile_ms and len(self.declined) < _MAX_DECLINED:
             self.declined.add((cuda, key))
         source = f"{'the bucket behind' if lookup.from_bucket else 'the link to'} {self._session.pool.name}"
         self._ledger.slow(

@@ -84,9 +84,9 @@ class Agent:
                 self.shared.uploads.give_back(shortage)
 
     def mind_bypass(self) -> None:
-        """A job that cannot store, and has never reached the server, compiles plainly until it does."""
+        """Takes the cache out of the build's way while it can only cost time."""
         shared = self.shared
-        is_useless = shared.options.read_only and not shared.local and self._is_out_of_reach()
+        is_useless = self._is_offline() and shared.offline.compiles_plainly(time.monotonic())
         if (
             is_useless or self._is_bypassed
         ):  # Again each time, since the build's folder comes after the agent.
@@ -113,16 +113,19 @@ class Agent:
             closing += [spawn(channel.report_use) for channel in self._channels.values()]
         # Long uploads have shown that the server is there, and the last reports get their own moment.
         moment = 0 if shared.ledger.errors else min(time.monotonic() - started + _LAST_CHANCE, affordable)
-        is_hopeless = shared.options.read_only and self._is_out_of_reach()
-        self._await(closing + self._greetings, started, _GLANCE if is_hopeless else max(stall_limit, moment))
+        self._await(
+            closing + self._greetings, started, _GLANCE if self._is_offline() else max(stall_limit, moment)
+        )
         shared.account.charge(time.monotonic() - started)
         if shared.local:
             shared.local.note_server(self._session.pool.name, is_reachable=bool(self._session.scopes))
             shared.local.trim()
         return self._status()
 
-    def _is_out_of_reach(self) -> bool:
-        return self.shared.reads.breaker.is_open and not self._session.scopes
+    def _is_offline(self) -> bool:
+        return (
+            self.shared.options.read_only and self.shared.reads.breaker.is_open and not self._session.scopes
+        )
 
     def _drain(self, timeout: float, stall_limit: float, *, is_chosen: bool) -> None:
         ledger, name = self.shared.ledger, self._session.pool.name
@@ -195,7 +198,7 @@ class Agent:
             default_branch=scope.default_branch if scope else "",
             can_write=scope.can_write if scope else True,
             transfers=Transfers(*(ledger.counts[name] for name in Transfers._fields)),
-            seconds_saved=self.shared.account.saved,
+            seconds_saved=ledger.counts["saved_ms"] / 1000,
             seconds_lost=self.shared.account.lost,
             packages_restored=ledger.counts["packages_restored"],
             packages_missed=ledger.counts["packages_missed"],

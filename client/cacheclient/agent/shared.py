@@ -10,6 +10,7 @@ from cacheclient.agent.account import Account
 from cacheclient.agent.ledger import Ledger
 from cacheclient.agent.local_cache import LocalCache
 from cacheclient.agent.messages import Books, Setup
+from cacheclient.agent.offline import Offline
 from cacheclient.agent.server_reads import ServerReads
 from cacheclient.agent.spool import Spool
 from cacheclient.agent.uploads import Uploads
@@ -32,4 +33,5 @@ class Shared:
             self.local = LocalCache(
                 cache_home(os.environ), setup.origin.project, options.local_size, self.spool
             )
+        self.offline = Offline(has_local_cache=self.local is not None)
         self.last_call = time.monotonic()

@@ -18,6 +18,7 @@ from contextlib import ExitStack, suppress
 from queue import SimpleQueue
 from typing import Callable
 
+from cacheclient.agent.account import worth
 from cacheclient.agent.threads import spawn
 from cacheserver.protocol.units import format_size
 
@@ -55,6 +56,11 @@ class Body:
     @property
     def is_manifest(self) -> bool:
         return bool(self._pieces) and is_manifest(self._pieces[0])
+
+    @property
+    def worth(self) -> float:
+        """The seconds that a hit on it saves."""
+        return 0 if self.is_manifest else worth(self.compile_ms, self.size)
 
     def chunks(self) -> Iterator[bytes]:
         if self.path is None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from typing import Literal
 
+from cacheclient.agent.account import worth
 from cacheserver.protocol import batch
 
 Verdict = Literal["wait", "silent", "slow"]
@@ -29,7 +30,7 @@ class Transfer:
 
     @property
     def worth(self) -> float:
-        return self.frame.compile_ms / 1000 if self.frame else 0
+        return worth(self.frame.compile_ms, self.frame.size) if self.frame else 0
 
     def announced(self, frame: batch.Frame, now: float) -> None:
         self.from_bucket |= frame.position == batch.PENDING

@@ -85,8 +85,6 @@ class Job:
         self.launcher = exported["CMAKE_CUDA_COMPILER_LAUNCHER"]
 
     def run(self, *command, cwd=None, check=True, **variables):
-        if self.which == OLD_CCACHE:
-            time.sleep(1.05 - time.time() % 1)  # It does not trust a header that changed within this second.
         before = build.tally(self.folder)
         result = run(command, cwd or self.checkout, self.environment | variables, check)
         after = build.tally(self.folder)

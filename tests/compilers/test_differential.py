@@ -1,136 +1,119 @@
-"""Seeded edits to every kind of input: the object that comes through the cache equals plain nvcc's."""
+"""A seeded walk through edits of sources, options, variables and tools, for gcc, clang and cl.
 
+At each step the files, the messages and the status are the plain compiler's, and a state seen before hits.
+"""
+
+import os
 import random
 
 import pytest
 
-from testbed.jobs import ALL_TOOLS, BOTH_TOOLS, clean_environment, run, script, write
-from testbed.tools import tool
-from tests.compilers.objects import contents
+from testbed.jobs import ALL_TOOLS, script, write
+from tests.compilers import plain
 
-VERSIONS = ["13.0", "12.6"]
-SOURCE = """
-#include <system.h>
-#include "shadowed.h"
-#if __has_include("optional.h")
-#include "optional.h"
-#else
-#define OPTIONAL 0
+SOURCE = """{padding}#include <v.h>
+#include "local.h"
+#if __has_include(<optional.h>)
+int optional;
 #endif
-#ifndef __CUDA_ARCH__
-#include "host_only.h"
-int host() {{ return {host_code} + HOST_HEADER + HOST_COMPILER + __CUDACC_VER_MAJOR__; }}
-#elif __CUDA_ARCH__ == 800
-#define ARCH {first_arch_code}
-#else
-#include "second_arch.h"
-#define ARCH ({second_arch_code} + SECOND_ARCH_HEADER)
-#endif
-__global__ void kernel(int *out) {{
-#ifdef __CUDA_ARCH__
-    *out = ARCH + SYSTEM_HEADER + SHADOWED + OPTIONAL + OPTIONS_FILE + APPENDED + PREPENDED;
-#endif
-}}
+__asm__(".incbin \\"blob\\"");
+const char date[] = {date}, text[] = TEXT;
+int line = __LINE__, sum = V + LOCAL + FROM_FILE;
+int f(int n) {{ char b[8]; b[n] = 1; {statement} return b[0]; }}
 """
-INPUTS = ["host_code", "host_header", "first_arch_code", "second_arch_code", "second_arch_header"]
-INPUTS += ["system_header", "shadowing_header", "optional_header", "options_file", "appended", "prepended"]
-INPUTS += ["host_compiler", "toolkit"]
-ARGUMENTS = ["-c", "kernel.cu", "-o", "kernel.o", "-std=c++11", "-no-compress", "-MMD", "-Ifirst", "-Isecond"]
-ARGUMENTS += ["-isystem", "system", "--options-file", "options.txt"]
-ARGUMENTS += ["-gencode=arch=compute_80,code=sm_80", "-gencode", "arch=compute_90,code=sm_90"]
+GNU = {
+    "options": [
+        "-O0",
+        "-O2",
+        "-g",
+        "-O1 -g -gsplit-dwarf",
+        "-fstack-usage",
+        "-Wall",
+        "-Wall -Werror",
+        "-fPIC -pipe",
+    ],
+    "dependencies": ["", "-MD", "-MMD -MP", "-MD -MT target -MF out/list", "-Wp,-MMD,out/list"],
+    "output": ["", "-o out/a.o", "-o out/b.o"],
+    "extra": ["", "-fstack-protector-all", "-fno-common"],
+}
+CL = {
+    "options": ["/Od", "/O2", "/Z7", "/W4", "/W4 /WX", "/Gy /MD"],
+    "dependencies": ["", "/showIncludes", "-clang:-MD -clang:-MFout/list"],
+    "output": ["", "/Foout/", "/Foout/b.obj"],
+    "extra": ["", "/GS-", "-fno-common"],
+}
+SHARED = {
+    "padding": ["", "\n\n"],
+    "statement": ["", "int unused;", "n++;"],
+    "date": ['""', "__DATE__"],
+    "epoch": ["4000000", "8000000"],
+    "text": ["one", "two"],
+    "header": [1, 2, 3],
+    "shadow": [None, "early", "cpath"],
+    "local": ["late", "."],
+    "optional": [False, True],
+    "blob": ["1", "22"],
+    "response_file": [1, 2],
+    "assembler": [None, 1, 2],
+    "wrapper": [False, True],
+}
+COMPILERS = {"gcc": GNU, "clang-19": GNU, "clang-cl-19": CL}
 
 
-class Project:
-    """Each input adds a number to the code. Two scripts that never change stand for the compilers."""
-
-    def __init__(self, checkout, version):
-        self.checkout, self.bin = checkout, checkout.parent / "bin"
-        self.versions = sorted(VERSIONS, key=lambda other: other != version)
-        self.state = dict.fromkeys(INPUTS, 0)
-        self.command = [script(self.bin / "nvcc", f'exec {self.bin}/toolkit/nvcc "$@"'), *ARGUMENTS]
-        self.command += ["-ccbin", script(self.bin / "g++", f'exec {self.bin}/host "$@"')]
-
-    def lay_out(self):
-        state = self.state
-        files = {
-            "kernel.cu": SOURCE.format(**state),
-            "host_only.h": f"#define HOST_HEADER {state['host_header']}\n",
-            "second_arch.h": f"#define SECOND_ARCH_HEADER {state['second_arch_header']}\n",
-            "system/system.h": f"#define SYSTEM_HEADER {state['system_header']}\n",
-            "first/unused.h": "",
-            "second/shadowed.h": "#define SHADOWED 0\n",
-            "first/shadowed.h": f"#define SHADOWED {state['shadowing_header']}\n",
-            "second/optional.h": f"#define OPTIONAL {state['optional_header']}\n",
-            "options.txt": f"-DOPTIONS_FILE={state['options_file']}\n",
-        }
-        write(self.checkout, files)
-        for name, path in (
-            ("shadowing_header", "first/shadowed.h"),
-            ("optional_header", "second/optional.h"),
-        ):
-            if not state[name]:
-                (self.checkout / path).unlink()
-        script(self.bin / "toolkit/nvcc", f'exec {tool("nvcc", self.versions[state["toolkit"]])} "$@"')
-        release = state["host_compiler"]
-        script(
-            self.bin / "host",
-            f'[ "$1" != --version ] || exec echo "g++ (release {release})"\n'
-            f'exec /usr/bin/g++ -DHOST_COMPILER={release} "$@"',
-        )
-        return {
-            "NVCC_APPEND_FLAGS": f"-DAPPENDED={state['appended']}",
-            "NVCC_PREPEND_FLAGS": f"-DPREPENDED={state['prepended']}",
-        }
-
-    def edit(self, name, generator):
-        toggles = name in ("shadowing_header", "optional_header", "toolkit")
-        new = 1 if name == "toolkit" else generator.randrange(1, 1 << 20)
-        self.state = self.state | {name: 0 if toggles and self.state[name] else new}
+def lay_out(folder, compiler, state):
+    """Gives the command and its variables."""
+    for name in ("early/v.h", "cpath/v.h", "local.h", "late/optional.h", "bin/as"):
+        (folder / name).unlink(missing_ok=True)
+    files = {
+        "a.c": SOURCE.format(**state),
+        "late/v.h": f"#define V {state['header']}\n",
+        f"{state['shadow'] or 'late'}/v.h": f"#define V {state['header']} + {len(state['shadow'] or '')}\n",
+        f"{state['local']}/local.h": f"#define LOCAL {len(state['local'])}\n",
+        "blob": state["blob"],
+        "flags": f"-DFROM_FILE={state['response_file']}\n",
+        "out/unused": "",
+    }
+    write(folder, {"late/local.h": "#define LOCAL 4\n"} | files)
+    write(folder, {"late/optional.h": ""} if state["optional"] else {})
+    if state["assembler"]:
+        script(folder / "bin/as", f'exec /usr/bin/as --defsym added={state["assembler"]} "$@"')
+    wrapper = script(folder / "wrapper" / compiler, f'exec {compiler} $EXTRA "$@"')
+    late = "/Brepro /imsvc late" if "cl-" in compiler else "-isystem late"
+    words = (
+        f"-Iearly {late} @flags {state['options']} {state['dependencies']} {state['output']} -c a.c".split()
+    )
+    variables = {"PATH": f"{folder}/bin:{os.environ['PATH']}", "CPATH": "cpath", "EXTRA": state["extra"]}
+    command = [wrapper if state["wrapper"] else compiler, f'-DTEXT="{state["text"]}"', *words]
+    return command, variables | {"SOURCE_DATE_EPOCH": state["epoch"]}
 
 
-def compare(project, jobs, edits, generator):
-    """`undo` goes back to an earlier state, of which the cache holds the object or a near miss."""
-    history, expected, kinds = [], {}, []
-    output = project.checkout / "kernel.o"
-    for edit in ["start", *edits]:
-        if edit == "undo":
-            project.state = generator.choice(history)
-        elif edit != "start":
-            project.edit(edit, generator)
-        history.append(project.state)
-        variables, state = project.lay_out(), tuple(project.state.values())
-        if state not in expected:
-            run(project.command, project.checkout, clean_environment() | variables)
-            plain = contents(output)
-            assert len(plain) == 3 and plain not in expected.values(), f"{edit} did not change the object"
-            expected[state] = plain
+def walk(jobs, folder, compiler, steps):
+    generator, choices = random.Random(compiler), SHARED | COMPILERS[compiler]
+    history = [{name: values[0] for name, values in choices.items()}]
+    seen, hits = [], 0
+    for _ in range(steps):
+        state = history[-1]
+        command, variables = lay_out(folder, compiler, state)
+        expected = plain.plainly(jobs[0], command, folder, **variables)
         for job in jobs:
-            output.unlink()
-            outcome = job.compile(*project.command, **variables)
-            assert contents(output) == expected[state], f"{job.which} after {edit}: {outcome.kind}"
-            assert outcome.kind in ("hit", "miss"), outcome
-            kinds.append(outcome.kind)
-    return kinds
+            outcome, left = plain.through(job, command, folder, **variables)
+            assert left == expected, (job.which, state, outcome)
+            allowed = ["plain"] if outcome.status else ["hit"] if state in seen else ["hit", "miss"]
+            assert outcome.kind in allowed, (job.which, state, outcome)
+            hits += outcome.kind == "hit"
+        seen.append(state)
+        edits = {name: generator.choice(choices[name]) for name in generator.sample(sorted(choices), 3)}
+        history.append(generator.choice(history) if generator.random() < 0.3 else state | edits)
+    assert hits >= len(jobs)
 
 
-@pytest.mark.parametrize("version", VERSIONS)
-def test_each_input_once(start_job, checkout, version):
-    """The two versions share the inputs between them."""
-    generator = random.Random(1)
-    edits = generator.sample(INPUTS, len(INPUTS))[VERSIONS.index(version) :: 2]
-    jobs = [start_job(which) for which in BOTH_TOOLS]
-    kinds = compare(Project(checkout, version), jobs, [*edits, "undo"], generator)
-    assert kinds[-2:] == ["hit", "hit"]
+@pytest.mark.parametrize("compiler", COMPILERS)
+def test_short_walk(jobs, compiler):
+    walk(jobs, jobs.new_folder(), compiler, 10)
 
 
 @pytest.mark.slow
 @pytest.mark.timeout(3600)
-@pytest.mark.parametrize("version", VERSIONS)
-def test_long_sequence(start_job, checkout, version):
-    generator = random.Random(version)
-    edits = [*INPUTS, *generator.choices(INPUTS, k=5), *["undo"] * 8]
-    generator.shuffle(edits)
-    kinds = compare(Project(checkout, version), [start_job(which) for which in ALL_TOOLS], edits, generator)
-    # Not every undo hits: when a shadowing header forces a compile, ccache starts the manifest anew.
-    for number in range(len(ALL_TOOLS)):
-        assert kinds[number :: len(ALL_TOOLS)].count("hit") >= edits.count("undo") // 2
+@pytest.mark.parametrize("compiler", COMPILERS)
+def test_long_walk(start_job, checkout, compiler):
+    walk([start_job(which) for which in ALL_TOOLS], checkout, compiler, 150)

@@ -134,6 +134,6 @@ def test_a_job_that_has_lost_its_cache_compiles_plainly(start_job, checkout):
     job = start_job(CCACHE)
     write(checkout, WARNS)
     (job.folder / "build" / build.BYPASS).touch()
-    assert plain.as_plain(job, ["gcc", "-c", "a.c"], checkout).uncacheable == {
-        "the cache was out of reach": 1
-    }
+    assert plain.as_plain(job, ["gcc", "-c", "a.c"], checkout).kind == "plain"
+    outcome = job.compile("clang-cl-19", "/c", "/Zi", "a.c")
+    assert outcome.uncacheable == {"the cache was out of reach": 1}

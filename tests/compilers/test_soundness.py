@@ -194,7 +194,7 @@ CHANGES = {
         {"a.c": "int v = V;", "p.h": '#include "v.h"\n', "v.h": defines(1)},
         {"v.h": defines(2)},
         prepare="gcc -x c-header p.h -o p.h.gch",
-        reason="precompiled",
+        reason="not made through the launcher",
     ),
     "a precompiled header that appears": Case(
         "gcc -c a.c",
@@ -242,7 +242,7 @@ OUTPUTS = {
     "clang-19 -MJ db.json -c a.c": "-MJ",
     "clang-cl-19 /Brepro /c /FA a.c": "-FA",
     "gcc -c a.c -o /dev/null": "not a regular file",
-    "gcc -x c-header -c a.c -o a.gch": "precompiled",
+    "gcc -x c-header -c a.c -o a.gch": "making a precompiled header",
 }
 
 

@@ -23,6 +23,10 @@ extern "C" const char text[] = "uses " FILE " " VER;
     "src/host.h": "int host_one;\n",
     "out/unused": "",
 }
+NAMES_THE_SHIM = """import os, xml.etree.ElementTree as tree
+(path,) = tree.parse(os.environ["ForceImportBeforeCppTargets"]).findall(".//{*}CudaToolkitNvccPath")
+print("@set NVCC=" + path.text)
+"""
 MACROS = r"-DFILE=\"x.dll\" -DUSE_X=1 -DVER=\"1.2\" -Xcompiler -w"
 
 
@@ -69,3 +73,23 @@ def test_ninjas_line_keeps_its_quoted_macros_and_hits_in_another_checkout(wine, 
         assert listed.startswith("out\\a.obj : ") and re.search(
             r"/{}/src/host\.h$".format(name.replace(" ", r"\\ ")), listed
         )
+
+
+@pytest.mark.parametrize(
+    ("tool", "debug"),
+    [
+        ("ccache", r'-Xcompiler "/EHsc /W0 /FS /Zi /MDd /FC" -Xcompiler "/Fdout\vc143.pdb"'),
+        ("sccache", r'-Xcompiler "/EHsc /W0 /Fd\"out\a b.pdb\" /FS /Zi /MDd"'),  # up to CUDA 12.0
+    ],
+)
+def test_msbuilds_line_hits_through_the_shim_that_its_import_names(wine, server, tmp_path, tool, debug):
+    for name, expected in (("one", (0, 1)), ("other one", (1, 0))):
+        checkout = write(tmp_path / name, SOURCES | {"shim.py": NAMES_THE_SHIM})
+        top = windows_path(checkout)
+        line = 'python shim.py >set.cmd\r\n@call set.cmd\r\n@"%NVCC%" '
+        line += r"-gencode=arch=compute_80,code=\"sm_80,compute_80\" --use-local-env "
+        line += f'-ccbin "{windows_path(wine.bin)}" -x cu "-I{top}\\stub" --keep-dir out -maxrregcount=0 '
+        line += f'--machine 64 --compile -cudart static {MACROS} -D"CMAKE_INTDIR=\\"Release\\"" {debug} '
+        line += f'-o out\\a.obj "{top}\\src\\a.cu"'
+        found, output = build(wine, server, tool, checkout, line)
+        assert found == expected and b"uses x.dll 1.2\0" in output and b".debug$T" in output

@@ -9,9 +9,11 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from cacheclient.build import ccache, gate, sccache, shims, variables
-from cacheclient.build.plan import Plan, Setup, Started, Tally, ToolError
+from cacheclient.build import ccache, gate, msbuild, sccache, shims, variables
+from cacheclient.build.plan import Plan, Setup, Started, Tally, Tool, ToolError
+from cacheclient.build.tools import find_tool
 from cacheclient.launcher import settings
+from cacheclient.launcher.names import WINDOWS
 from cacheclient.launcher.settings import DIRECT_CALL, JOB_VARIABLE, Settings
 
 _FIRST_RELEASES_SETTINGS = "settings.sh"
@@ -35,18 +37,19 @@ def start(plan: Plan, environ: Mapping[str, str]) -> Started:
         (folder / settings.SCRATCH).mkdir()
         (folder / settings.IDENTITIES).mkdir()
         (folder / settings.EMPTY_SOURCE).touch()
-        setup = ccache.start(plan, folder) if plan.tool.name == "ccache" else sccache.configure(plan, folder)
-        basics = {name: environ[name] for name in _FOR_TOOLS if name in environ}
-        setup = setup._replace(routes={route: {**basics, **own} for route, own in setup.routes.items()})
-        _write_settings(plan, folder, launcher, setup, environ)
+        for_rust = plan.tool if plan.tool.name == "sccache" else _find_sccache(environ)
+        setup = _set_up(plan, folder, for_rust, environ)
+        _write_settings(plan, folder, launcher, setup, for_rust, environ)
         pool = gate.start(folder)
-        if plan.tool.name == "sccache":
-            sccache.start(plan, folder, setup)
+        if for_rust:
+            sccache.start(plan, folder, for_rust, setup)
         environment = {**setup.direct, **ccache.hand_direct_calls_over(folder, launcher)}
     except (OSError, ToolError) as error:
         stop(plan.folder)
         raise ToolError(f"{plan.tool} could not be set up, so nothing is cached: {error}") from None
     environment.update(variables.for_cmake(launcher), **{JOB_VARIABLE: str(folder)})
+    if for_rust and (plan.wrap_compilers or "RUSTC_WRAPPER" in environ):
+        environment.update(variables.for_cargo(launcher, environ))
     warnings = []
     try:
         environment.update(_shim_variables(environ, plan))
@@ -108,16 +111,33 @@ def _shim_variables(environ: Mapping[str, str], plan: Plan | None) -> dict[str, 
     if home is None:
         raise OSError("there is no folder for shims; set XDG_CACHE_HOME to a writable path without spaces")
     wrap = plan is not None and plan.wrap_compilers
-    found = variables.for_named_compilers(home, environ, msbuild=wrap)
+    found = variables.for_named_compilers(home, environ, wrap=wrap)
     if plan and wrap:
         found.update(variables.for_compilers(home, environ, plan.command))
+        found.update(msbuild.for_nvcc(home, environ, plan.command) if WINDOWS else {})
     if plan and plan.tool.name == "sccache":
         found.update(variables.for_sccache_shim(home, environ))
     return found
 
 
+def _find_sccache(environ: Mapping[str, str]) -> Tool | None:
+    try:
+        return find_tool("sccache", environ)
+    except ToolError:
+        return None
+
+
+def _set_up(plan: Plan, folder: Path, for_rust: Tool | None, environ: Mapping[str, str]) -> Setup:
+    setup = ccache.start(plan, folder) if plan.tool.name == "ccache" else sccache.configure(plan, folder)
+    routes = dict(setup.routes)
+    if for_rust:
+        routes["rust"] = (setup if for_rust == plan.tool else sccache.configure(plan, folder)).routes["host"]
+    basics = {name: environ[name] for name in _FOR_TOOLS if name in environ}
+    return Setup({route: {**basics, **own} for route, own in routes.items()}, setup.direct)
+
+
 def _write_settings(
-    plan: Plan, folder: Path, launcher: Path, setup: Setup, environ: Mapping[str, str]
+    plan: Plan, folder: Path, launcher: Path, setup: Setup, for_rust: Tool | None, environ: Mapping[str, str]
 ) -> None:
     Settings(
         folder=str(folder),
@@ -128,6 +148,8 @@ def _write_settings(
         exact_paths=plan.exact_paths,
         trusted_options=list(plan.trusted_options),
         rewrite_debug=plan.rewrite_debug,
+        sccache_path=str(for_rust.path) if for_rust else "",
+        notes_folder=str((shims.find_home(environ) or folder) / "precompiled"),
     ).save()
     script = f"_cc_python={shlex.quote(gate.PYTHON[0])} _cc_main={shlex.quote(gate.PYTHON[-1])}\n"
     script += _INSIDE_SCCACHE if plan.tool.name == "sccache" else ""

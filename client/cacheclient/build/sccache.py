@@ -15,11 +15,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from cacheclient.build.plan import Plan, Setup, Tally, ToolError
+from cacheclient.build.plan import Plan, Setup, Tally, Tool, ToolError
 from cacheclient.build.tools import output_of
 from cacheclient.context import processes
 from cacheclient.launcher.names import WINDOWS
-from cacheclient.launcher.settings import DIRECT_CALL
+from cacheclient.launcher.settings import DIRECT_CALL, SCCACHE_STARTED
 
 _DAEMONS = "daemons.json"
 _LONGEST_SOCKET_PATH = 100
@@ -41,11 +41,14 @@ def configure(plan: Plan, folder: Path) -> Setup:
     return Setup({"host": host, "cuda": cuda}, {**direct, "SCCACHE_RECACHE": DIRECT_CALL})
 
 
-def start(plan: Plan, folder: Path, setup: Setup) -> None:
-    daemons = list({variables["SCCACHE_CONF"]: variables for variables in setup.routes.values()}.values())
-    (folder / _DAEMONS).write_text(json.dumps({"tool": str(plan.tool.path), "daemons": daemons}))
-    for variables in daemons:
-        output_of([str(plan.tool.path), "--start-server"], variables)
+def start(plan: Plan, folder: Path, tool: Tool, setup: Setup) -> None:
+    """In a job whose tool is ccache, the first call of rustc starts the daemon."""
+    routes = [variables for variables in setup.routes.values() if "SCCACHE_CONF" in variables]
+    daemons = list({variables["SCCACHE_CONF"]: variables for variables in routes}.values())
+    record = {"tool": str(tool.path), "daemons": daemons, "is_the_jobs_tool": tool == plan.tool}
+    (folder / _DAEMONS).write_text(json.dumps(record))
+    for variables in daemons if tool == plan.tool else []:
+        output_of([str(tool.path), "--start-server"], variables)
 
 
 def count(folder: Path, tally: Tally, sent: int) -> None:
@@ -132,9 +135,10 @@ def _address(folder: Path, route: str) -> dict[str, str]:
 
 
 def _daemons(folder: Path) -> tuple[str, list[dict[str, str]]]:
-    """The tool, and each daemon's environment."""
+    """The tool, and the environment of each daemon that has been started."""
     try:
         record = json.loads((folder / _DAEMONS).read_text())
-        return record["tool"], record["daemons"]
+        runs = record["is_the_jobs_tool"] or (folder / SCCACHE_STARTED).exists()
+        return record["tool"], record["daemons"] if runs else []
     except (OSError, ValueError, KeyError):
         return "", []

@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from cacheclient.build import cuda, shims
+from cacheclient.build import cuda, msbuild, shims
 from cacheclient.launcher.names import LAUNCHER, TOOLS, WINDOWS, holds_shims, name_of, resolve
 
 SHIMS_VARIABLE = "CACHECLIENT_SHIMS"
@@ -19,7 +19,7 @@ def for_cmake(launcher: Path) -> dict[str, str]:
     return {f"CMAKE_{language}_COMPILER_LAUNCHER": launcher.as_posix() for language in ("C", "CXX", "CUDA")}
 
 
-def for_named_compilers(home: Path, environ: Mapping[str, str], *, msbuild: bool) -> dict[str, str]:
+def for_named_compilers(home: Path, environ: Mapping[str, str], *, wrap: bool) -> dict[str, str]:
     """A folder of shims that look on PATH, and the properties that make MSBuild call the one named cl."""
     search_path = environ.get("PATH", os.defpath)
     if WINDOWS:  # MSBuild puts cl on PATH by itself.
@@ -27,28 +27,21 @@ def for_named_compilers(home: Path, environ: Mapping[str, str], *, msbuild: bool
     else:  # A shim for a compiler that is absent would mislead a configure script.
         names = [name for name in _NAMES if name in ("nvcc", "cl") or resolve(name, search_path)]
     folder = shims.shim_folder(home, names)
-    variables = {SHIMS_VARIABLE: str(folder)}
-    if WINDOWS and msbuild:
-        properties = {
-            "CLToolExe": "cl.exe",
-            "CLToolPath": str(folder),
-            "UseMultiToolTask": "true",
-            "EnforceProcessCountAcrossBuilds": "true",
-            "TrackFileAccess": "false",
-        }
-        given = {name.upper() for name in environ}
-        variables.update({name: value for name, value in properties.items() if name.upper() not in given})
-    return variables
+    properties = msbuild.for_cl(folder, environ) if WINDOWS and wrap else {}
+    return {SHIMS_VARIABLE: str(folder), **properties}
+
+
+def for_cargo(launcher: Path, environ: Mapping[str, str]) -> dict[str, str]:
+    """Another wrapper than sccache stays."""
+    is_free = name_of(environ.get("RUSTC_WRAPPER") or "sccache") in ("sccache", LAUNCHER)
+    return {"RUSTC_WRAPPER": str(launcher)} if is_free else {}
 
 
 def for_sccache_shim(home: Path, environ: Mapping[str, str]) -> dict[str, str]:
     """Leads a build's own `sccache COMPILER` to the launcher, since sccache alone returns stale objects."""
     name = "sccache.exe" if WINDOWS else "sccache"
     folder = shims.shim_folder(home, [name], suffix=_SCCACHE_FOLDER)
-    variables = {"PATH": f"{folder}{os.pathsep}{without_sccache_shim(environ)['PATH']}"}
-    if name_of(environ.get("RUSTC_WRAPPER", "")) == "sccache":
-        variables["RUSTC_WRAPPER"] = str(folder / name)
-    return variables
+    return {"PATH": str(folder) + os.pathsep + without_sccache_shim(environ)["PATH"]}
 
 
 def without_sccache_shim(environ: Mapping[str, str]) -> dict[str, str]:

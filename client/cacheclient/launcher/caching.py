@@ -6,14 +6,15 @@ import os
 import shlex
 from contextlib import closing, suppress
 
-from cacheclient.launcher import compilers, debugging, depfile, names
+from cacheclient.launcher import compilers, debugging, depfile, names, rust
 from cacheclient.launcher.call import Call, Plain, Served, encode
 from cacheclient.launcher.compilers.base import Scan
 from cacheclient.launcher.errors import Abandoned, NotACompile, ToolFailed, Uncacheable
-from cacheclient.launcher.inputs import files, receipt
+from cacheclient.launcher.inputs import files, precompiled, receipt
 from cacheclient.launcher.inputs.receipt import Receipt
+from cacheclient.launcher.options.table import Effect
 from cacheclient.launcher.recording import Recording, timed_scan
-from cacheclient.launcher.settings import BYPASS, DIRECT_CALL, Event
+from cacheclient.launcher.settings import BYPASS, Event
 from cacheclient.launcher.task import Task
 from cacheclient.launcher.tools import Ccache, Sccache, Tool
 
@@ -22,12 +23,14 @@ _MOST_KEYS = 4
 
 def serve(call: Call) -> Served | Plain:
     try:
-        if names.name_of(call.compiler) in names.TOOLS or names.is_rustc(call.compiler):
-            return _leave_to_the_tool(call)
+        if names.is_rustc(call.compiler):
+            return rust.serve(call)
         compile = compilers.read(call)
         if os.access(os.path.join(call.settings.folder, BYPASS), os.F_OK):
             raise Uncacheable("the cache was out of reach")
         task = Task(compile)
+        if compile.precompiles:
+            return _precompile(task, compile.precompiles)
         kind = Ccache if call.settings.tool == "ccache" else Sccache
         with closing(kind(call, compile.route, compile.output)) as tool:
             return _serve(task, tool)
@@ -75,7 +78,9 @@ def _compile(task: Task, tool: Tool, key: str, scan: Scan, scanned_ns: int) -> S
     if result.status != 0:  # The launcher's additions to the command may be the cause.
         return Plain(Event("error", "a compile failed through the launcher, and passed plainly"))
     try:
-        made = recording.finish(key, result, tool.outputs)
+        made, outputs = recording.finish(key, result)
+        with open(tool.outputs, "wb") as file:
+            file.writelines(outputs)
         debugging.write_key(task, made.needs)
         tool.store(made.encode(), recording.portable_inputs())
         call.note("miss", _language(task))
@@ -110,13 +115,19 @@ def _deliver(task: Task, found: Receipt, outputs: str) -> Served:
     return Served(encode(reveal(found.stdout)), encode(reveal(found.stderr)))
 
 
-def _leave_to_the_tool(call: Call) -> Plain:
-    """A call of the shim named sccache that is no C or C++ compile, such as one of Rust."""
-    if call.environ.get("SCCACHE_RECACHE") == DIRECT_CALL:
-        call.forget_variables("SCCACHE_RECACHE")
-    if names.name_of(call.compiler) == "sccache" and call.arguments and names.is_rustc(call.arguments[0]):
-        call.note("sent", "sccache")
-    return Plain()
+def _precompile(task: Task, header: str) -> Served | Plain:
+    """Makes a precompiled header, which is not cached, and notes what it is made from."""
+    call, compile = task.call, task.compile
+    recording = Recording(task, *timed_scan(task))
+    result = call.compile(compile.command(task.maps))
+    if result.status != 0:
+        return Plain()
+    with suppress(Uncacheable, OSError):
+        made, _ = recording.finish(task.key, result)
+        identity, macros = files.digest(made.key, made.state), compile.values(Effect.DEFINE)
+        precompiled.write(call.settings.notes_folder, header, identity, macros, recording.inputs)
+    call.note("uncacheable", "making a precompiled header")
+    return Served(result.stdout, result.stderr)
 
 
 def _headers(task: Task, scan: Scan) -> list[str]:

@@ -73,7 +73,7 @@ def _launch(command: list[str], environ: dict[str, str]) -> int:
 def _only_leads_to_a_compiler(command: list[str]) -> bool:
     name = names.name_of(command[0])
     if name in names.TOOLS:
-        return len(command) > 1 and not command[1].startswith("-") and not names.is_rustc(command[1])
+        return len(command) > 1 and not command[1].startswith("-")
     return name == names.LAUNCHER
 
 

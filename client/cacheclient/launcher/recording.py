@@ -11,6 +11,7 @@ from cacheclient.launcher.compilers import base
 from cacheclient.launcher.compilers.base import Scan
 from cacheclient.launcher.errors import Uncacheable
 from cacheclient.launcher.inputs import directives, files, objects, searches
+from cacheclient.launcher.inputs.precompiled import Note
 from cacheclient.launcher.inputs.receipt import Needs, Receipt
 from cacheclient.launcher.inputs.roots import Root
 from cacheclient.launcher.options.table import Effect
@@ -33,9 +34,17 @@ class Recording:
         if b"ccache:disable" in self._texts[compile.source][:4096]:
             raise Uncacheable("ccache:disable in the source")
         forced = compile.values(Effect.FORCED_INCLUDE)
-        looked = searches.work_out(
-            self._texts, scan.folders, forced, compile.macros_as_text(), compile.looks_upward
+        if task.precompiled:
+            self._scan = scan._replace(
+                files=[*scan.files, *_made_from(task.precompiled, scan), compile.precompiled]
+            )
+        takes_precompiled = not compile.looks_upward and not compile.precompiles
+        given = searches.Given(
+            scan.folders, forced, compile.macros_as_text(), compile.looks_upward, takes_precompiled
         )
+        looked = searches.work_out(self._texts, given)
+        if {*map(os.path.realpath, looked.precompiled)} - {os.path.realpath(compile.precompiled)}:
+            raise Uncacheable("a precompiled header that no option names")
         # Without a preprocessed text, all that any input says has to be taken as said.
         self._said = (
             b"\n".join([compile.macros_as_text(), *self._texts.values()]) if scan.text is None else scan.text
@@ -56,8 +65,8 @@ class Recording:
             if again != scan or any(_text_of(path) != text for path, text in self._texts.items()):
                 raise Uncacheable(CHANGED)
 
-    def finish(self, key: str, result: Result, path: str) -> Receipt:
-        """After a compile that has passed: writes its outputs to `path`, one after the other."""
+    def finish(self, key: str, result: Result) -> tuple[Receipt, list[bytes]]:
+        """After a compile that has passed: the receipt, and the content of each output."""
         task = self._task
         prerequisites = task.compile.check_listing(self._scan)
         if any(files.signature(output) in ((), old) for output, old in zip(task.outputs, self._written)):
@@ -75,15 +84,14 @@ class Recording:
         is_unchanged = self._signatures == [files.signature(path) for path in self.inputs]
         if not is_unchanged or self.needs.state(task.circumstances) != self._state or not task.is_current():
             raise Uncacheable(CHANGED)
-        with open(path, "wb") as file:
-            file.writelines(outputs)
-        return Receipt(
+        receipt = Receipt(
             key,
             needs,
             state,
             [len(output) for output in outputs],
             *map(task.roots.hide, ("\n".join(prerequisites), decode(result.stdout), decode(result.stderr))),
         )
+        return receipt, outputs
 
     def portable_inputs(self) -> list[str]:
         """The files whose bytes are the same in every checkout. ccache refuses one that may embed a file."""
@@ -146,6 +154,14 @@ class Recording:
 def timed_scan(task: Task) -> tuple[Scan, int]:
     started = time.time_ns()
     return task.compile.scan(task.maps), started
+
+
+def _made_from(note: Note, scan: Scan) -> list[str]:
+    """The scan reads headers as text. That stands for the precompiled header only if it is the same text."""
+    scanned = {os.path.realpath(path) for path in scan.files}
+    if not note.is_fresh() or note.inputs.keys() - scanned - {note.source}:
+        raise Uncacheable("a precompiled header that is out of date")
+    return [note.source]
 
 
 def _text_of(path: str) -> bytes:

@@ -17,6 +17,7 @@ EVENTS = "events"
 EMPTY_SOURCE = "empty.c"
 SCRATCH = "calls"
 IDENTITIES = "identities"
+SCCACHE_STARTED = "sccache-started"
 
 DIRECT_CALL = "cacheclient"
 """The value of SCCACHE_RECACHE in a job. It keeps a call that goes round the launcher from hitting."""
@@ -33,6 +34,10 @@ class Settings(NamedTuple):
     exact_paths: bool
     trusted_options: list[str]
     rewrite_debug: bool
+    sccache_path: str = ""
+    """For Rust, whose route is `rust`. It is "" when the job has no sccache."""
+    notes_folder: str = ""
+    """Where the notes on precompiled headers are kept."""
 
     def save(self) -> None:
         with open(os.path.join(self.folder, SETTINGS), "w") as file:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from cacheclient.launcher.call import encode
 from cacheclient.launcher.compilers.base import Compile
 from cacheclient.launcher.errors import Uncacheable
-from cacheclient.launcher.inputs import files, roots
+from cacheclient.launcher.inputs import files, precompiled, roots
 from cacheclient.launcher.inputs.receipt import Circumstances
 from cacheclient.launcher.inputs.roots import Root
 from cacheclient.launcher.options.table import Effect
@@ -53,6 +53,9 @@ class Task:
         self.maps = {} if keeps_paths else self._maps()
         """What __FILE__ shows in the place of each folder."""
         self._keeps_paths = keeps_paths
+        header = compile.precompiled
+        self.precompiled = precompiled.read(call.settings.notes_folder, header) if header else None
+        """The note on the precompiled header that the compile uses."""
         self.parts = self._parts()
         self.key = files.digest(_KEY_VERSION, self.parts)
 
@@ -63,12 +66,9 @@ class Task:
         return self.compile.toolchain == toolchain and self._parts() == self.parts
 
     def is_installed(self, path: str) -> bool:
-        """Whether a file came with the system or the compiler."""
-        homes = [self.compile.toolchain.toolkit, self.compile.toolchain.home]
-        is_own = any(roots.below(path, checkout) is not None for checkout in self.call.settings.checkouts)
-        return not is_own and (
-            roots.is_the_systems(path) or any(home and roots.below(path, home) for home in homes)
-        )
+        """Whether a file came with the system, a compiler or a package, and is not the project's."""
+        role = self.roots.role_of(path)
+        return not role.startswith((roots.CHECKOUT, roots.BUILD)) if role else roots.is_the_systems(path)
 
     def _parts(self) -> KeyParts:
         call, compile, hide = self.call, self.compile, self.roots.hide
@@ -76,6 +76,9 @@ class Task:
         if not source:
             raise Uncacheable("a source that is not a file")
         extra_files = [path for path in call.environ.get("CCACHE_EXTRAFILES", "").split(os.pathsep) if path]
+        named = [files.content_digest(path) for path in [*compile.named_inputs(), *extra_files]]
+        if compile.precompiled:
+            named.append(precompiled.read(call.settings.notes_folder, compile.precompiled).identity)
         maps = {roots.in_one_spelling(hide(f"{folder}={name}")) for folder, name in self.maps.items()}
         paths = [f"exact={self.is_exact} kept={self._keeps_paths}", self._place(), *sorted(maps)]
         if self._is_located:
@@ -84,9 +87,7 @@ class Task:
             toolchain=roots.in_one_spelling(hide(compile.toolchain.identity)),
             options=hide(self._words),
             source=source,
-            named_files=" ".join(
-                files.content_digest(path) for path in [*compile.named_inputs(), *extra_files]
-            ),
+            named_files=" ".join(named),
             paths="\n".join(paths),
             salt=call.environ.get("SCCACHE_C_CUSTOM_CACHE_BUSTER", ""),
         )

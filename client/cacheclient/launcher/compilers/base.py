@@ -50,6 +50,10 @@ class Compile(ABC):
     route = "host"
     looks_upward = False
     """A quoted header is looked for beside every file that is open."""
+    precompiled = ""
+    """The precompiled header that the compile uses, if any."""
+    precompiles = ""
+    """The precompiled header that the compile makes, if any."""
     unsafe_in_a_map = frozenset("=")
     """A folder with one of these in its name cannot be named to `Toolchain.path_option`."""
 
@@ -180,7 +184,7 @@ class Compile(ABC):
         listed, scanned = (
             {os.path.normpath(path) for path in paths} for paths in (rule.prerequisites, scan.files)
         )
-        if listed - scanned:
+        if listed - scanned and not _real(listed - scanned) <= _real(scanned):
             raise Uncacheable("a compile that read other headers than its preprocessor")
         return rule.prerequisites
 
@@ -228,6 +232,10 @@ def whole_list(text: str) -> list[str]:
     ):
         raise Uncacheable(CUT_SHORT)
     return rule.prerequisites
+
+
+def _real(paths: set[str]) -> set[str]:
+    return {os.path.realpath(path) for path in paths}
 
 
 def _check_output(path: str) -> None:

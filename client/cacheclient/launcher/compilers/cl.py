@@ -13,7 +13,7 @@ from cacheclient.launcher.compilers.gnu import TIME_MARKS, dependency_request
 from cacheclient.launcher.compilers.programs import Evidence
 from cacheclient.launcher.compilers.toolchain import Toolchain
 from cacheclient.launcher.errors import Uncacheable
-from cacheclient.launcher.inputs import files
+from cacheclient.launcher.inputs import directives, files, precompiled
 from cacheclient.launcher.names import WINDOWS
 from cacheclient.launcher.options import cl, gnu, quoting
 from cacheclient.launcher.options.table import Effect, values_of, words_of
@@ -44,6 +44,7 @@ class ClCompile(Compile):
         call.forget_variables("CL", "_CL_", "VS_UNICODE_OUTPUT")
         options = cl.lift_dependency_options(options)
         super().__init__(call, options, gnu.passed_on(options))
+        self._take_precompiled_header_out()
         is_typed = any(option.name in ("-Tc", "-Tp", "-TC", "-TP") for option in options)
         if not is_typed and self._suffix.lower() not in cl.SOURCES:
             raise Uncacheable("a language other than C, C++, CUDA and assembly")
@@ -61,7 +62,9 @@ class ClCompile(Compile):
 
     def scan(self, maps: dict[str, str]) -> Scan:
         is_clang = self.toolchain.family == "clang"
-        kept = [option for option in self.options if not option.name.startswith(("-showIncludes", "-MP"))]
+        kept = [
+            option for option in self.options if not option.name.startswith(("-showIncludes", "-MP", "-Yc"))
+        ]
         left_out = (Effect.MODE, Effect.OUTPUT, Effect.DEPENDENCIES, Effect.WARNING)
         words = [
             "/E",
@@ -89,13 +92,40 @@ class ClCompile(Compile):
             text += b"".join(mark for macro, mark in base.TIME_MACROS.items() if macro in content)
         return Scan(read, [*self.values(Effect.FOLDER), *variable_folders(self.call)], text)
 
+    def _take_precompiled_header_out(self) -> None:
+        """An object from /Yu links only beside that of its own /Yc, so the header is compiled as text."""
+        given = [option for option in self.all_options if option.effect is Effect.PRECOMPILED]
+        if not given:
+            return
+        paths = [option.value for option in self.options if option.name.startswith("-Fp")]
+        if (
+            len(given) > 1
+            or given[0] not in self.options
+            or not paths
+            or not paths[-1].lower().endswith(".pch")
+        ):
+            raise Uncacheable("a precompiled header that no option names")
+        if given[0].name == "-Yc":
+            self.precompiles = paths[-1]
+            return
+        # cl skips all that comes before the header, and keeps the macros of the header's own command line.
+        note = precompiled.read(self.call.settings.notes_folder, paths[-1])
+        first = self.values(Effect.FORCED_INCLUDE)[:1] or [
+            directives.leading_include(files.read(self.source))
+        ]
+        if not given[0].value or _spelled(first[0]) != _spelled(given[0].value):
+            raise Uncacheable("a precompiled header that does not come first")
+        if note.macros != self.values(Effect.DEFINE):
+            raise Uncacheable("a precompiled header that was made with other macros")
+        self.options = [o for o in self.options if o not in given and not o.name.startswith("-Fp")]
+
     def _map_words(self, maps: dict[str, str]) -> list[str]:
         return map_words(self.toolchain.path_option, maps)
 
     def _toolchain(self) -> Toolchain:
         call = self.call
         found = identify(call, call.compiler)
-        if found.family == "msvc":
+        if found.family == "msvc" or self.precompiles:
             return found
         is_whole = toolchain.is_asked_each_time(call, call.compiler)
         words, source = self._probe_words(is_whole, ["/Fo" + os.path.join(call.scratch_folder, "probe.obj")])
@@ -186,6 +216,10 @@ def map_words(path_option: str, maps: dict[str, str]) -> list[str]:
 def variable_folders(call: Call) -> list[str]:
     folders = ";".join(call.environ.get(name, "") for name in ("INCLUDE", "EXTERNAL_INCLUDE")).split(";")
     return [folder for folder in folders if folder]
+
+
+def _spelled(path: str) -> str:
+    return os.path.normcase(os.path.normpath(path))
 
 
 def _words_in(path: str) -> list[str]:

@@ -42,14 +42,18 @@ class GnuCompile(Compile):
             call.arguments, lambda path: quoting.split_for_gnu(base.read_response_file(path))
         )
         options = gnu.DRIVER.read(words)
-        base.require_compile(options)
+        is_header = any(
+            o.value.endswith(_HEADERS) for o in options if o.effect in (Effect.SOURCE, Effect.LANGUAGE)
+        )
+        base.require_compile([*options, *gnu.DRIVER.read(["-c"] if is_header else [])])
         if WINDOWS and len(" ".join(words)) > base.LONGEST_WINDOWS_COMMAND:
             raise Uncacheable("options that are too long for one command line")
         super().__init__(call, options, gnu.passed_on(options))
         if self._kind.endswith(_HEADERS):
-            raise Uncacheable(gnu.PRECOMPILED_HEADER)
-        if self._kind not in _LANGUAGE_OF:
+            self.precompiles = self.output
+        elif self._kind not in _LANGUAGE_OF or any(option.name == "-emit-pch" for option in self.all_options):
             raise Uncacheable("a language other than C, C++, CUDA and assembly")
+        self.precompiled = self._precompiled()
 
     @cached_property
     def _kind(self) -> str:
@@ -59,7 +63,7 @@ class GnuCompile(Compile):
         return named[-1] if named and named[-1] != "none" else self._suffix
 
     def language(self) -> str:
-        return _LANGUAGE_OF[self._kind]
+        return _LANGUAGE_OF.get(self._kind, "C++")
 
     def names_its_output(self) -> bool:
         """clang makes the names of a device's static symbols from the whole command line."""
@@ -75,6 +79,8 @@ class GnuCompile(Compile):
         words = [*TIME_MARKS, *self._map_words(maps)]
         words += self.words_without(Effect.MODE, Effect.OUTPUT, Effect.DEPENDENCIES)
         words += ["-E", "-w", "-v", "-MD", "-MP", "-MT", "scan", "-MF", listing]
+        if self.precompiles:  # With this action of clang's, -E would print no text.
+            words = re.sub("\0-Xclang\0-emit-pch(?=\0)", "", "\0".join(words)).split("\0")
         passes: list[list[str]] = [[]]
         if self.language() == "HIP":  # Left to itself, clang would bundle the passes' texts in a file.
             passes = [["--cuda-device-only", "--no-gpu-bundle-output"], ["--cuda-host-only"]]
@@ -96,6 +102,17 @@ class GnuCompile(Compile):
     def _is_for_a_device(self) -> bool:
         return self.language() in ("CUDA", "HIP")
 
+    def _precompiled(self) -> str:
+        """The one that an option names, or that stands beside a forced include."""
+        headers = self.values(Effect.PRECOMPILED)
+        if not headers and not self.precompiles:  # One that is being made again is not read.
+            suffixes = (".gch",) if self.toolchain.family == "gcc" else (".pch", ".gch")
+            beside = [name + suffix for name in self.values(Effect.FORCED_INCLUDE) for suffix in suffixes]
+            headers = [path for path in beside if os.access(path, os.F_OK)]
+        if len(headers) > 1 or (not headers and self.toolchain.has(Effect.PRECOMPILED)):
+            raise Uncacheable("a precompiled header that no option names")
+        return headers[0] if headers else ""
+
     def _map_words(self, maps: dict[str, str]) -> list[str]:
         return [f"{self.toolchain.path_option}{folder}={name}" for folder, name in maps.items()]
 
@@ -116,7 +133,7 @@ class GnuCompile(Compile):
 
     def _output(self) -> str:
         named = values_of(self.options, Effect.OUTPUT)
-        default = self._default_output()
+        default = self.source + ".gch" if self._kind.endswith(_HEADERS) else self._default_output()
         if not named and any(option.name in ("-emit-llvm", "--cuda-device-only") for option in self.options):
             raise Uncacheable("an output that the command line does not name")
         return named[-1] if named else default

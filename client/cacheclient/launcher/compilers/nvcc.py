@@ -46,7 +46,7 @@ class NvccCompile(Compile):
             raise Uncacheable("an nvcc argument that its shell would expand")
         super().__init__(call, options, nvcc.passed_on(options))
         for option in self.all_options:
-            if option.effect in (Effect.LOCATED, Effect.SIDE_OUTPUT):
+            if option.effect in (Effect.LOCATED, Effect.SIDE_OUTPUT, Effect.PRECOMPILED):
                 raise Uncacheable(f"the option {option.name} for nvcc's host compiler")
         if self._suffix not in (".cu", ".c", ".cc", ".cpp", ".cxx") and not values_of(
             options, Effect.LANGUAGE

@@ -25,7 +25,15 @@ _TRIAL_MAP = "-fmacro-prefix-map=/cacheclient-trial=."
 _SETTINGS_FILE = re.compile(r"^(?:Reading specs from|Configuration file:) (.+?)\r?$", re.MULTILINE)
 # What a driver adds by itself, though a command line must not have it.
 _OWN = {"-dumpbase", "-dumpdir", "-object", "-offload", "-fcxx-modules", "-fpreprocessed", "-fembed-bitcode"}
-_SHAPING = (Effect.DEBUG, Effect.RECORDS_OPTIONS, Effect.SHOWS_PATHS, Effect.PROFILE, Effect.LOCATED)
+_READ_BY_THE_SCAN = ("-include", "-imacros", "-include-pch")
+_SHAPING = (
+    Effect.PRECOMPILED,
+    Effect.DEBUG,
+    Effect.RECORDS_OPTIONS,
+    Effect.SHOWS_PATHS,
+    Effect.PROFILE,
+    Effect.LOCATED,
+)
 
 
 class Toolchain(NamedTuple):
@@ -115,8 +123,9 @@ def describe_step(evidence: Evidence, step: list[str], search_path: str, source:
     for folder in evidence.wrapper_folders:
         parts.append(evidence.content(os.path.join(folder, program)))
     for word in lasting_words(evidence.call, words):
+        paths = set() if parts[-1] in _READ_BY_THE_SCAN else {word, word.rpartition("=")[2]}
         parts.append(word)
-        for path in {word, word.rpartition("=")[2]} - {source, os.path.basename(source)}:
+        for path in sorted(paths - {source, os.path.basename(source)}):
             if os.path.isfile(path):
                 parts.append(evidence.content(path))
     return " ".join(parts)

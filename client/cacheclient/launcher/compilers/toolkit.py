@@ -34,6 +34,8 @@ class DryRun(NamedTuple):
     host_words: list[str]
     """The options that the host compiler gets, without its macros, its input and its output."""
     is_c: bool
+    include_variable: str
+    """INCLUDE, where nvcc has set up cl's environment by itself."""
 
 
 def remembered(call: Call, words: list[str], examine: Callable[[Evidence], DryRun]) -> DryRun:
@@ -88,7 +90,12 @@ def examine(evidence: Evidence, words: list[str], source: str) -> DryRun:
     toolkit = os.path.dirname(os.path.normpath(variables["_HERE_"]))
     toolkit = re.sub(r"[/\\]targets[/\\][\w-]+$", "", toolkit)
     return DryRun(
-        " ".join(parts), toolkit, host, words_of(kept), values_of(options, Effect.LANGUAGE) == ["c"]
+        " ".join(parts),
+        toolkit,
+        host,
+        words_of(kept),
+        values_of(options, Effect.LANGUAGE) == ["c"],
+        variables.get("INCLUDE", ""),
     )
 
 
@@ -96,7 +103,14 @@ def with_host(call: Call, dry_run: DryRun) -> Toolchain:
     if names.is_cl(dry_run.host):
         host = cl.identify(call, dry_run.host)
         given = values_of(cl_options.read(dry_run.host_words), Effect.FOLDER)
-        variables = " ".join(call.environ.get(name, "") for name in ("CL", "_CL_"))
+        given += filter(None, dry_run.include_variable.split(";"))
+        if any(call.environ.get(name) for name in ("CL", "_CL_")):
+            words = quoting.split_for_cl(" ".join(call.environ.get(name, "") for name in ("CL", "_CL_")))
+            refuse(cl_options.read(words), call.settings.trusted_options)
+            given += values_of(cl_options.read(words), Effect.FOLDER)
+        variables = "\n".join(
+            [dry_run.include_variable, *(call.environ.get(name, "") for name in ("CL", "_CL_"))]
+        )
         host = host._replace(identity=host.identity + variables, folders=[*given, *cl.variable_folders(call)])
     else:
         host = _gnu_host(call, dry_run)

@@ -31,6 +31,9 @@ _cc_claim() {
     return 1
 }
 
+# cl and nvcc still need their rewrites, which a precompiled header and its users have to agree on.
+[ ! -e "$_cc_job/bypass" ] || case $_cc_name in *cl | *cl.exe | *clang-cl* | *nvcc*) ;; *) return ;; esac
+
 _cc_status=0
 set -C
 if _cc_claim 2>/dev/null; then

@@ -4,6 +4,7 @@ files        digests and listings, which are remembered while a file does not ch
 roots        the folders that differ between runners, and text without their names
 directives   what the text of a source says about other files
 searches     where the compile looked for headers
+precompiled  what each precompiled header was made from
 objects      where an object names a folder
 receipt      all of that for one result, stored with it and checked at each hit
 """

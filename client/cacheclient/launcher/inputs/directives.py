@@ -108,6 +108,12 @@ def probed(texts: Mapping[str, bytes]) -> dict[str, set[Header]]:
     return dict.fromkeys(asking, headers)
 
 
+def leading_include(text: bytes) -> str:
+    """The name in the #include that a source begins with, or ""."""
+    found = re.match(rb"(?:\xef\xbb\xbf)?\s*#[ \t]*include[ \t]*" + _NAME, _code(text))
+    return decode(found[2]) if found else ""
+
+
 def assembler_inputs(text: bytes) -> list[str]:
     """The files that .incbin names, in assembly or in the strings of preprocessed C."""
     joined = re.sub(rb'"(?<!\\")\s*(?:\n# \d[^\n]*\s*)*"', b"", text) if b"asm" in text else text

@@ -54,6 +54,11 @@ class Roots:
     def path(self, role: str) -> str:
         return next((root.path for root in self.all if root.role == role), "")
 
+    def role_of(self, path: str) -> str:
+        """That of the nearest root above a path, or ""."""
+        above = [root for root in self.all if below(path, root.path) is not None]
+        return max(above, key=lambda root: len(root.path)).role if above else ""
+
     def hide(self, text: str) -> str:
         for mark, pattern in self._patterns.items():
             if WINDOWS or self._spellings[mark] in text:

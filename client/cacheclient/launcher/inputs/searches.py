@@ -14,11 +14,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
-from cacheclient.launcher.errors import Uncacheable
 from cacheclient.launcher.inputs import directives, files
 from cacheclient.launcher.inputs.directives import Header
 from cacheclient.launcher.names import WINDOWS
-from cacheclient.launcher.options.gnu import PRECOMPILED_HEADER
 
 _MOST_REMEMBERED = 20_000
 
@@ -38,10 +36,25 @@ class Found(NamedTuple):
     names: list[str]
 
 
+class Given(NamedTuple):
+    """What the command line and the compiler add to the sources."""
+
+    folders: list[str]
+    forced: list[str]
+    """The names given to -include."""
+    macros: bytes
+    """As a text."""
+    looks_upward: bool
+    """A quoted name is tried beside every file that is open, as cl tries it."""
+    takes_precompiled: bool
+
+
 class Searches(NamedTuple):
     text: str
     skipped: list[str]
     """Copies of files that were read, which `#pragma once` or a guard may have kept out of the list."""
+    precompiled: list[str]
+    """The precompiled headers that stand where the compile looked."""
 
 
 def survey(searches: str) -> list[Found]:
@@ -70,17 +83,12 @@ def survey(searches: str) -> list[Found]:
     return found
 
 
-def work_out(
-    texts: Mapping[str, bytes], folders: list[str], forced: list[str], macros: bytes, looks_upward: bool
-) -> Searches:
-    """`texts` are the files that the compile read, with the source first.
-
-    `forced` are the names given to -include, and `macros` are the command line's, as a text. With
-    `looks_upward`, a quoted name is tried beside every file that is open, as cl tries it.
-    """
+def work_out(texts: Mapping[str, bytes], given: Given) -> Searches:
+    """`texts` are the files that the compile read, with the source first."""
+    folders, forced = given.folders, given.forced
     digests = {path: files.content_digest(path) for path in texts}
     said = {path: _read(path, digests[path], text) for path, text in texts.items()}
-    beside = {os.path.dirname(path) for path in texts if looks_upward or said[path].computes_includes}
+    beside = {os.path.dirname(path) for path in texts if given.looks_upward or said[path].computes_includes}
     folders = list(dict.fromkeys(folder or "." for folder in [*folders, *sorted(beside)]))
     included = set(_places("", (Header(name, is_quoted=True) for name in forced)))
     included.update(*(said[path].places for path in texts))
@@ -105,10 +113,18 @@ def work_out(
     read_names = {_split(path)[1] for path in [*texts, *copies]}
     tried = {place for place in included if _split(place[1:])[1] in read_names}
     tried.update("*" + name for name in _names_below({*folders, *map(real_folder, folders)}, was_read))
-    for path, headers in directives.probed({**texts, "": macros}).items():
+    for path, headers in directives.probed({**texts, "": given.macros}).items():
         tried.update(_places(os.path.dirname(path), headers))
-    tried.update(_precompiled_places(folders, forced, next(iter(texts.items()))))
-    return Searches(_encode(folders, tried), copies)
+    for_precompiled = (
+        _precompiled_places(forced, *next(iter(texts.items()))) if given.takes_precompiled else []
+    )
+    precompiled = [
+        path
+        for place in for_precompiled
+        for start in (folders if place.startswith("*") else [""])
+        if os.access(path := os.path.join(start, place[1:]), os.F_OK)
+    ]
+    return Searches(_encode(folders, [*tried, *for_precompiled]), copies, precompiled)
 
 
 def _read(path: str, digest: str, text: bytes) -> _Said:
@@ -141,17 +157,11 @@ def _names_below(folders: Iterable[str], paths: Iterable[str]) -> set[str]:
     return names
 
 
-def _precompiled_places(folders: list[str], forced: list[str], source: tuple[str, bytes]) -> list[str]:
+def _precompiled_places(forced: list[str], source: str, text: bytes) -> list[str]:
     """gcc and clang take a precompiled header in the place of a header, and no option shows it."""
-    path, text = source
     headers = [Header(name + suffix, is_quoted=True) for name in forced for suffix in (".gch", ".pch")]
     included = [header._replace(name=header.name + ".gch") for header in directives.read(text).included]
-    places = [*_places("", headers), *_places(os.path.dirname(path), included)]
-    for place in places:
-        starts = folders if place.startswith("*") else [""]
-        if any(os.access(os.path.join(start, place[1:]), os.F_OK) for start in starts):
-            raise Uncacheable(PRECOMPILED_HEADER)
-    return places
+    return [*_places("", headers), *_places(os.path.dirname(source), included)]
 
 
 def _encode(folders: list[str], places: Iterable[str]) -> str:

@@ -44,7 +44,7 @@ _RULES = [
     Rule(Effect.PREFIX_MAP, "-d1trimfile:* -pathmap:*"),
     Rule(Effect.FOR_ANOTHER_PROGRAM, "-clang:*", "driver"),
     Rule(Effect.NOT_A_COMPILE, "-E -EP -P -Zs -? -help -HELP -v -###"),
-    Rule(Effect.REFUSED, "-Yc* -Yu*", gnu.PRECOMPILED_HEADER),
+    Rule(Effect.PRECOMPILED, "-Yc* -Yu*"),
     Rule(Effect.REFUSED, "-Zi -ZI", "a shared PDB (/Zi or /ZI)"),
     Rule(
         Effect.REFUSED,

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from cacheclient.launcher.options.table import Effect, Option, Rule, Table
 
-PRECOMPILED_HEADER = "a precompiled header"
 MODULES = "C++ modules"
 
 RULES = [
@@ -68,7 +67,8 @@ RULES = [
         """- -E -M -MM -v --verbose -### --version --help* -help --target-help -fsyntax-only -dumpversion
         -dumpfullversion -dumpmachine -dumpspecs -print-* --print-* -ccc-print-* -fdriver-only""",
     ),
-    Rule(Effect.REFUSED, "-include-pch^ -emit-pch -fpch-preprocess -fpch-deps", PRECOMPILED_HEADER),
+    Rule(Effect.PRECOMPILED, "-include-pch^"),
+    Rule(Effect.REFUSED, "-fpch-preprocess -fpch-deps"),
     Rule(
         Effect.REFUSED,
         """-fmodules* -fmodule-* -fcxx-modules -fprebuilt-* -fimplicit-module* -fbuiltin-module-map -fdeps-*
@@ -175,7 +175,7 @@ _CLANG = [
     Rule(Effect.SIDE_OUTPUT, "-stack-usage-file^", ".su"),
     Rule(
         Effect.KEY,
-        """-target-feature^ -target-cpu^ -target-abi^ -disable-O0-optnone -disable-llvm-passes
+        """-target-feature^ -target-cpu^ -target-abi^ -emit-pch -disable-O0-optnone -disable-llvm-passes
         -no-opaque-pointers -opaque-pointers -std^ -stack-protector^ -ferror-limit^
         -fdebug-compilation-dir^ -mrelocation-model^ -mframe-pointer=*""",
     ),

@@ -37,6 +37,7 @@ class Effect(Enum):
 
     # The file that the value names is in the key too.
     INPUT = auto()
+    PRECOMPILED = auto()  # What it was made from is in the key.
     PROFILE = auto()  # An input that is matched to the code by paths.
 
     # The result is right for one folder and one object name only.

@@ -112,6 +112,10 @@ class Compile(ABC):
         """Whether the output's content depends on its name."""
         return False
 
+    def records_options(self) -> bool:
+        """Whether the output holds the command line, as CodeView's debug information does."""
+        return self.has(Effect.RECORDS_OPTIONS)
+
     def values(self, effect: Effect) -> list[str]:
         return values_of(self.all_options, effect)
 
@@ -124,14 +128,14 @@ class Compile(ABC):
     @cached_property
     def string_macros(self) -> dict[str, str]:
         """Macros such as a commit's name, which few sources use. Only their receipts hold the value."""
-        if self.has(Effect.RECORDS_OPTIONS):
+        if self.records_options():
             return {}
         names = [value.partition("=")[0] for value in self.values(Effect.DEFINE)]
         found = (_STRING_MACRO.fullmatch(value) for value in values_of(self.options, Effect.DEFINE))
         return {match[1]: match[2] for match in found if match and names.count(match[1]) == 1}
 
     def key_words(self) -> list[str]:
-        if self.has(Effect.RECORDS_OPTIONS) and self.toolchain.family != "gcc":
+        if self.records_options() and self.toolchain.family != "gcc":
             return words_of(self.options)
         words = []
         for option in self.options:

@@ -54,8 +54,8 @@ class ClCompile(Compile):
         is_c = names & {"-Tc", "-TC"} or (self._suffix.lower() == ".c" and not names & {"-Tp", "-TP"})
         return "C" if is_c else "C++"
 
-    def names_its_output(self) -> bool:
-        return self.has(Effect.DEBUG)
+    def records_options(self) -> bool:
+        return self.has(Effect.DEBUG) or super().records_options()
 
     def command(self, maps: dict[str, str]) -> list[str]:
         return _command(self.call, [*self._map_words(maps), *words_of(self.options)], "compile")

@@ -67,7 +67,7 @@ class GnuCompile(Compile):
 
     def names_its_output(self) -> bool:
         """clang makes the names of a device's static symbols from the whole command line."""
-        return self._is_for_a_device or any(option.name == "-gcodeview" for option in self.options)
+        return self._is_for_a_device
 
     def command(self, maps: dict[str, str]) -> list[str]:
         return [self.call.compiler, *self._map_words(maps), *words_of(self.options)]

@@ -30,12 +30,12 @@ RULES = [
     Rule(
         Effect.DEBUG,
         """-g -g1 -g2 -ggdb -ggdb1 -ggdb2 -gdwarf -gdwarf-* -gline-tables-only -gline-directives-only -gmlt
-        -glldb -gsce -gdbx -gfull -gused -gcodeview -gbtf -gctf -gtoggle -gstabs -gstabs+
+        -glldb -gsce -gdbx -gfull -gused -gbtf -gctf -gtoggle -gstabs -gstabs+
         --cuda-noopt-device-debug""",
     ),
     Rule(
         Effect.RECORDS_OPTIONS,
-        "-g3 -ggdb3 -fdebug-macro -grecord-gcc-switches -grecord-command-line -frecord-gcc-switches",
+        "-g3 -ggdb3 -gcodeview -fdebug-macro -grecord-gcc-switches -grecord-command-line -frecord-gcc-switches",
     ),
     Rule(Effect.SHOWS_PATHS, "-fsanitize=* -funique-internal-linkage-names -fdiagnostics-absolute-paths"),
     Rule(

@@ -100,18 +100,18 @@ class Recording:
         return [path for path, text in portable if b"incbin" not in text and b"embed" not in text]
 
     def _time_conditions(self) -> list[str]:
+        compile = self._task.compile
         used = {
             mark
             for macro, mark in base.TIME_MACROS.items()
             if (macro if self._scan.text is None else mark) in self._said
         }
-        is_fixed = self._task.compile.toolchain.fixes_date and self._task.call.environ.get(
-            "SOURCE_DATE_EPOCH"
-        )
+        is_fixed = compile.toolchain.fixes_date and self._task.call.environ.get("SOURCE_DATE_EPOCH")
         if base.STAMP_MARK in used or (base.TIME_MARK in used and not is_fixed):
             raise Uncacheable("a source that uses __TIME__ or __TIMESTAMP__")
-        if not used:
-            return []
+        if not used:  # clang hands the variable on as an option.
+            is_recorded = compile.records_options() and compile.toolchain.family == "clang"
+            return ["variable SOURCE_DATE_EPOCH"] if is_recorded else []
         return ["variable SOURCE_DATE_EPOCH", *([] if is_fixed else ["date"])]
 
     def _macro_conditions(self) -> list[str]:

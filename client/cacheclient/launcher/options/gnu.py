@@ -35,7 +35,8 @@ RULES = [
     ),
     Rule(
         Effect.RECORDS_OPTIONS,
-        "-g3 -ggdb3 -gcodeview -fdebug-macro -grecord-gcc-switches -grecord-command-line -frecord-gcc-switches",
+        """-g3 -ggdb3 -gcodeview -fdebug-macro -grecord-gcc-switches -grecord-command-line
+        -frecord-gcc-switches""",
     ),
     Rule(Effect.SHOWS_PATHS, "-fsanitize=* -funique-internal-linkage-names -fdiagnostics-absolute-paths"),
     Rule(

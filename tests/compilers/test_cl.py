@@ -6,6 +6,7 @@ import pytest
 
 from testbed.jobs import ALL_TOOLS, BOTH_TOOLS, CCACHE, run, script, write
 from testbed.tools import tool
+from tests.compilers import plain
 
 SOURCES = {"src/a.c": '#include "a.h"\nint a = A;\n', "include/a.h": "#define A 1\n"}
 CMAKE_LISTS = """cmake_minimum_required(VERSION 3.18)
@@ -18,7 +19,7 @@ CROSS = ["-DCMAKE_SYSTEM_NAME=Windows", "-DCMAKE_C_COMPILER_FORCED=1", "-DCMAKE_
 
 @pytest.fixture
 def cl(tmp_path):
-    """Without __clang__, sccache takes it for MSVC. It logs its arguments, one on a line."""
+    """It logs its arguments, one on a line."""
     log = f'printf "%s\\n" "$@" >>{tmp_path}/cl.log'
     return script(tmp_path / "bin/cl", f'{log}\nexec {tool("clang-cl-19")} -U__clang__ "$@"')
 
@@ -124,5 +125,25 @@ def test_a_compile_error_keeps_its_output_and_status(start_job, checkout, cl, wh
     job = start_job(which)
     write(checkout, SOURCES | {"include/a.h": "#define A\n"})
     command = [cl, "/c", "/showIncludes", "/Iinclude", "src/a.c"]
-    plain = run(command, checkout, job.outside, check=False)
-    assert job.compile(*command, check=False)[:3] == (1, plain.stdout, plain.stderr)
+    direct = run(command, checkout, job.outside, check=False)
+    assert job.compile(*command, check=False)[:3] == (1, direct.stdout, direct.stderr)
+
+
+@pytest.mark.parametrize("which", BOTH_TOOLS)
+def test_a_cl_that_is_not_clang_is_known_by_its_parts(start_job, tmp_path, which):
+    """It answers no -###, and has no option for portable paths."""
+    refuses = 'case " $* " in *" -### "* | *" -v "* | *clang:* | *trimfile*) exit 2 ;; esac'
+    cl = script(tmp_path / "bin/cl", f'{refuses}\nexec {tool("clang-cl-19")} -w -U__clang_version__ "$@"')
+    files = SOURCES | {"src/file.c": "char file[] = __FILE__;\n", "src/time.c": "char t[] = __TIME__;\n"}
+    for name, kind in (("one", "miss"), ("two", "hit")):
+        place = write(tmp_path / name, files)
+        job = start_job(which, checkout=place, environment={"INCLUDE": f"{place}/first;{place}/include"})
+
+        def compile(source, job=job, place=place):
+            return plain.as_plain(job, [cl, "/c", "/Brepro", "/showIncludes", place / source], place).kind
+
+        assert [compile("src/a.c"), compile("src/file.c")] == [kind, "miss"]
+    assert job.compile(cl, "/c", "src/time.c").kind == "uncacheable"
+    for change in (place / "first/a.h", cl.with_name("c2.dll")):
+        write(change.parent, {change.name: "#define A 2\n"})
+        assert [compile("src/a.c") for _ in range(2)] == ["miss", "hit"]

@@ -19,7 +19,7 @@ from testbed.jobs import (
     write,
 )
 from testbed.processes import wait_for
-from testbed.tools import tool
+from testbed.tools import ROOT, tool
 
 
 def processes_of(job, name):
@@ -205,3 +205,48 @@ def test_the_build_goes_on_with_no_agent_and_no_daemon(start_job, checkout, whic
         assert job.compile("gcc", "-c", "a.c").stderr == ""
         (checkout / "a.o").unlink()
     assert job.stop()["fault"]
+
+
+def test_the_tools_own_variables_still_apply(jobs):
+    job, folder = jobs[0], write(jobs.new_folder(), {"a.c": "int a;\n", "extra": "1"})
+
+    def kind(**variables):
+        return job.compile("gcc", "-c", "a.c", cwd=folder, **variables).kind
+
+    prefix = script(folder / "prefix", 'touch prefixed; exec "$@"')
+    assert [kind(CCACHE_READONLY="1"), kind(CCACHE_PREFIX=str(prefix)), kind()] == ["miss", "miss", "hit"]
+    assert (folder / "prefixed").exists()
+    for name in ("CCACHE_RECACHE", "CCACHE_NAMESPACE", "SCCACHE_C_CUSTOM_CACHE_BUSTER"):
+        assert kind(**{name: "1"}) == "miss"
+    for content, expected in (("1", "miss"), ("1", "hit"), ("2", "miss")):
+        write(folder, {"extra": content})
+        assert kind(CCACHE_EXTRAFILES="extra") == expected
+
+
+def test_sccache_called_by_its_path_never_hits(jobs):
+    job, folder = jobs[1], write(jobs.new_folder(), {"a.c": "int a;\n"})
+    for _ in range(2):
+        outcome = job.run(tool(*SCCACHE), "gcc", "-c", "a.c", cwd=folder)
+        assert not outcome.hits and ["by its path" in reason for reason in outcome.uncacheable] == [True]
+
+
+def test_a_wrapper_script_that_calls_sccache_is_cached_once_and_soundly(jobs):
+    job, folder = jobs[1], write(jobs.new_folder(), {"a.c": "int a;\n"})
+    gcc = script(folder / "gcc", 'exec sccache /usr/bin/gcc "$@"')
+    outcomes = [job.compile(gcc, "-c", "a.c", cwd=folder) for _ in range(2)]
+    assert [(outcome.kind, (outcome.hits + outcome.misses).total()) for outcome in outcomes] == [
+        ("miss", 1),
+        ("hit", 1),
+    ]
+
+
+def test_a_launcher_of_the_first_release_hands_over_to_the_jobs_own(jobs):
+    """That release's script sourced settings.sh before all else, and a build folder may still name it."""
+    folder = write(jobs.new_folder(), {"a.c": "int a;\n"})
+    old = script(folder / "cacheclient-launch", '. "$CACHECLIENT_BUILD/settings.sh"\nexit 1')
+    assert [jobs[0].run(old, "gcc", "-c", "a.c", cwd=folder).kind for _ in range(2)] == ["miss", "hit"]
+
+
+def test_the_shell_scripts_pass_shellcheck():
+    folder = ROOT / "client/cacheclient/launcher"
+    run([tool("shellcheck"), "cacheclient-launch", "cacheclient-record", "gate/converse.sh"], folder, {})

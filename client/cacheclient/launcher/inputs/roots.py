@@ -141,6 +141,8 @@ _roots = lru_cache(maxsize=256)(Roots)
 
 def _build_folder(cwd: str, checkout: str) -> str:
     """The nearest folder that a build system has configured, or a working folder outside the checkout."""
+    if os.path.basename(os.path.dirname(cwd)) == "meson-private":  # Each of Meson's checks has a new folder.
+        return cwd
     folder = cwd
     while folder != checkout and folder != os.path.dirname(folder):
         if any(os.access(folder + os.sep + name, os.F_OK) for name in _BUILD_MARKS):

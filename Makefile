@@ -3,7 +3,7 @@ BIN := .venv/bin
 VENV := .venv/.installed
 
 .PHONY: serve test test-image test-differential test-windows sweep fuzz lint format docs tools demo
-.PHONY: benchmark benchmark-scale benchmark-eviction soak
+.PHONY: benchmark benchmark-layouts benchmark-scale benchmark-eviction soak
 
 serve: $(VENV)  ## Serve on loopback from ./data
 	@printf '\n: "First, in the shell of your build:"\nexport PATH="%s:$$PATH"\n\n' "$$PWD/$(BIN)"
@@ -52,6 +52,9 @@ demo: $(VENV)  ## Build a small C++ and CUDA project cold, then warm
 benchmark: tools  ## Measure builds and requests beside nginx and S3 (installing the peers needs root)
 	scripts/install-tools peers
 	$(BIN)/python -m benchmarks.speed
+
+benchmark-layouts: tools  ## Print the hit rates of real projects on a second runner, in the layouts of CI jobs
+	$(BIN)/python -m benchmarks.layouts
 
 benchmark-scale: tools  ## Measure a 1 GiB entry, a million entries on disk and in a bucket, and a slow bucket
 	scripts/install-tools peers

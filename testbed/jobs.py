@@ -39,10 +39,12 @@ def clean_environment():
     }
 
 
-def run(command, cwd, environment, check=True):
+def run(command, cwd, environment, check=True, timeout=200):
     command = [str(word) for word in command]
     environment = environment | {"PWD": str(cwd)}
-    result = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True, timeout=200)
+    result = subprocess.run(
+        command, cwd=cwd, env=environment, capture_output=True, text=True, timeout=timeout
+    )
     assert not check or result.returncode == 0, result.stdout + result.stderr
     return result
 

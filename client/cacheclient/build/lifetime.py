@@ -72,7 +72,7 @@ def passthrough(environ: Mapping[str, str]) -> dict[str, str]:
             environment["SCCACHE_RECACHE"] = ""
         if environ.get("SCCACHE_CONF", "").startswith(folder):
             environment["SCCACHE_CONF"] = ""
-            environment.update(variables.without_sccache_shim(environ))
+            environment.update({} if WINDOWS else variables.without_sccache_shim(environ))
             # Some CI systems can only empty a variable, and sccache cannot listen on an empty path.
             if "SCCACHE_SERVER_UDS" in environ and (home := shims.find_home(environ)):
                 environment["SCCACHE_SERVER_UDS"] = str(home / "sccache.sock")
@@ -115,7 +115,8 @@ def _shim_variables(environ: Mapping[str, str], plan: Plan | None) -> dict[str, 
     if plan and wrap:
         found.update(variables.for_compilers(home, environ, plan.command))
         found.update(msbuild.for_nvcc(home, environ, plan.command) if WINDOWS else {})
-    if plan and plan.tool.name == "sccache":
+    # Windows spells the variable Path, and what a CI system makes of a second spelling is not defined.
+    if plan and plan.tool.name == "sccache" and (plan.command or not WINDOWS):
         found.update(variables.for_sccache_shim(home, environ))
     return found
 

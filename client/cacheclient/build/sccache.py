@@ -30,7 +30,7 @@ _ERRORS = {
     "cache_read_errors": "an entry could not be read",
     "cache_write_errors": "an entry could not be stored",
 }
-_DIRECT = "a call of sccache by its path, which goes round the launcher"
+_DIRECT = "a call of sccache that goes round the launcher, as one by its path does"
 
 
 def configure(plan: Plan, folder: Path) -> Setup:

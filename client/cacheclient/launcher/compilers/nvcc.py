@@ -76,7 +76,7 @@ class NvccCompile(Compile):
         for word in cl.map_words(self.toolchain.path_option, maps):
             # nvcc hands the word to a shell. On Windows, a backslash before a quote would escape it.
             words += ["-Xcompiler", '"{}"'.format(word.replace("\\", "/") if names.WINDOWS else word)]
-        own_list = [] if self.dependencies else ["-MD", "-MF", self.call.scratch("compile.d")]
+        own_list = [] if self.dependencies else ["-MD", "-MT", "own", "-MF", self.call.scratch("compile.d")]
         return [*words, *words_of(self.options), *own_list]
 
     def scan(self, maps: dict[str, str]) -> Scan:
@@ -95,7 +95,7 @@ class NvccCompile(Compile):
 
     def check_listing(self, scan: Scan) -> list[str]:
         """nvcc passes even when a full disk has cut a list short, so the two lists have to be the same."""
-        own = depfile.Request(self.call.scratch("compile.d"), [self.output], True, False)
+        own = depfile.Request(self.call.scratch("compile.d"), ["own"], True, False)
         request = self.dependencies or own
         listed = self._check_listing(request, scan)
         if request.has_system_headers and len(set(listed)) != len(set(self._listed)):
@@ -128,7 +128,8 @@ class NvccCompile(Compile):
         if ("-MD" in given) == ("-MMD" in given):
             raise Uncacheable("dependency options that are missing or at odds")
         path = given.get("-MF") or os.path.splitext(self.output)[0] + ".d"
-        return depfile.Request(path, [given.get("-MT") or self.output], "-MD" in given, "-MP" in given)
+        target = given.get("-MT") or self.output.replace(os.sep, "/")
+        return depfile.Request(path, [target], "-MD" in given, "-MP" in given)
 
 
 def _rewritten(call: Call, options: list[Option]) -> list[Option]:

@@ -86,6 +86,8 @@ class Replica:
         return await purging.purge(self.store, self.remote, rule, self._clock, dry_run=dry_run)
 
     async def add_job(self, job: Job) -> None:
+        self._metrics.shared.inc(job.shared)
+        self._metrics.shared_wait.inc(job.seconds_waited)
         await self.history.add_job(job)
         if self.job_exchange:
             self.job_exchange.note_new_job()

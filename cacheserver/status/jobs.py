@@ -55,6 +55,8 @@ class Job(NamedTuple):
     host_misses: int = 0
     host_seconds_saved: float = 0
     causes: tuple[Cause, ...] = ()  # The costliest first.
+    shared: int = 0  # Misses that other jobs compiled, under `--share-work`,
+    seconds_waited: float = 0  # and what waiting for them cost.
 
     def as_mapping(self) -> dict[str, Any]:
         return self._asdict() | {"causes": [cause._asdict() for cause in self.causes]}
@@ -85,6 +87,8 @@ def read_job(now: float, scope: Scope, body: Mapping[str, Any]) -> Job:
         host_hits=min(_number(body, "host_hits", int), hits),
         host_misses=min(_number(body, "host_misses", int), misses),
         host_seconds_saved=_number(body, "host_seconds_saved", int, float),
+        shared=_number(body, "shared", int),
+        seconds_waited=_number(body, "seconds_waited", int, float),
         causes=_causes(body.get("causes", [])),
     )
 

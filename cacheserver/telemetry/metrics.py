@@ -52,6 +52,8 @@ class Metrics:
         self.not_found = counter("not_found", "Lookups that found nothing. Not all are misses.", "tool")
         self.stores = counter("stores", "Entries stored.", *_SCOPE, "kind")
         self.seconds_saved = counter("compile_seconds_saved", "Compile time of the results hit.", *_SCOPE)
+        self.shared = counter("shared_compiles", "Misses that another job compiled, as jobs report them.")
+        self.shared_wait = counter("shared_wait_seconds", "Time that jobs waited for those.")
         self.bytes_in = counter("received_bytes", "Bytes of the entries stored.")
         self.bytes_out = counter("sent_bytes", "Bytes of the entries served, prefetch included.")
         self.bytes_stored = counter("stored_bytes", "Bytes of new blobs that stores wrote.")

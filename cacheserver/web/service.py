@@ -31,7 +31,7 @@ from cacheserver.web.access import Access
 from cacheserver.web.buffers import Buffers
 from cacheserver.web.connection import Connections
 from cacheserver.web.dispatch import Dispatcher
-from cacheserver.web.routes import batches, operation, tokens
+from cacheserver.web.routes import batches, claims, operation, tokens
 from cacheserver.web.routes.agents import AgentRoutes
 from cacheserver.web.routes.entries import EntryRoutes
 from cacheserver.web.routes.status import StatusRoutes
@@ -150,6 +150,7 @@ class Service:
             operation.purge_route(access, replica.purge),
             *AgentRoutes(access, replica.reader, replica.accounting, settings.entry_limit).routes(),
             *batches.routes(access, replica.reader, sender, metrics),
+            *claims.routes(access),
             *tokens.routes(self._gate, {name: project.oidc for name, project in settings.projects.items()}),
             *StatusRoutes(access, replica, settings, metrics).routes(),
             *WrapperRoutes().routes(),

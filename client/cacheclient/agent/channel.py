@@ -190,7 +190,7 @@ class Channel:
                 shared.ledger.add(prefetched_used=1)
                 self._note_hit(key, bodies[0])
             return bodies
-        if self._empty_chain.presumes_missing(key):
+        if not shared.options.share_work and self._empty_chain.presumes_missing(key):
             return []
         if (bodies := shared.reads.fetch(self.cuda, key)) is None:
             return []

@@ -1,6 +1,7 @@
 """The HTTP that ccache and sccache speak, on loopback, for whoever holds the job's secret.
 
     /<cuda>/<rank>/<key>   GET, HEAD, PUT, DELETE; PROPFIND and MKCOL on any path
+    /<cuda>/0/turn         POST, and then the lines of `turns`
     /vcpkg/<secret>/<sha>  GET, HEAD, PUT
     /control/<command>     POST, JSON in and out, for the wrapper's own commands
 
@@ -21,6 +22,7 @@ from cacheclient.agent.channel import Caller, Channel
 from cacheclient.agent.listeners import is_another_users
 from cacheclient.agent.packages import Packages
 from cacheclient.agent.spool import Body, discard, read_exactly
+from cacheclient.agent.turns import Turns
 from cacheserver.protocol import webdav
 from cacheserver.protocol.keys import split_key
 from cacheserver.protocol.text import without_prefix
@@ -58,10 +60,16 @@ def read_request(stream: BinaryIO) -> Request | None:
 
 class HttpFront:
     def __init__(
-        self, secret: str, channels: Mapping[str, Channel], packages: Packages, control: Control
+        self,
+        secret: str,
+        channels: Mapping[str, Channel],
+        packages: Packages,
+        control: Control,
+        turns: Turns | None = None,
     ) -> None:
         self._authorization = f"Bearer {secret}".encode()
         self._channels, self._packages, self._control = channels, packages, control
+        self._turns = turns
         self.packages_path = "/vcpkg/" + hmac.digest(secret.encode(), b"vcpkg", "sha256").hex()[:32]
 
     def serve(self, connection: socket.socket) -> None:
@@ -82,6 +90,9 @@ class HttpFront:
                     return
                 if connection.gettimeout():
                     connection.settimeout(None)
+                if self._turns and request.path.endswith("/0/turn"):
+                    self._turns.converse(request.path.split("/")[1], stream, connection)
+                    return
                 if request.awaits_continue:
                     connection.sendall(b"HTTP/1.1 100 Continue\r\n\r\n")
                 _reply(connection, *self._answer(caller, request, stream))

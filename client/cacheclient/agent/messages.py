@@ -100,6 +100,8 @@ class JobReport(NamedTuple):
     host_hits: int = 0  # The part that went to the cpu scope, in a job that has another.
     host_misses: int = 0
     host_seconds_saved: float = 0
+    shared: int = 0
+    seconds_waited: float = 0
 
 
 class Finish(NamedTuple):
@@ -127,6 +129,16 @@ class Transfers(NamedTuple):
     dropped: int = 0
 
 
+class Sharing(NamedTuple):
+    """What came of `--share-work`."""
+
+    compiles: int  # That missed here, and then came from another job.
+    seconds_waited: float  # With slots idle, in the job's wall time.
+    slots: int
+    most_calls: int  # That were open at once.
+    is_supported: bool
+
+
 class Status(NamedTuple):
     """The agent's part of the summary."""
 
@@ -144,10 +156,14 @@ class Status(NamedTuple):
     slowness: str = ""
     page: str = ""  # The URL of the job's page on the server.
     refusal: str = ""  # Why the OIDC token bought nothing.
+    sharing: Sharing | None = None
 
     @staticmethod
     def decode(data: Any) -> Status:
-        return from_json(Status, data)._replace(transfers=from_json(Transfers, data["transfers"]))
+        sharing = data.get("sharing")
+        return from_json(Status, data)._replace(
+            sharing=sharing and from_json(Sharing, sharing), transfers=from_json(Transfers, data["transfers"])
+        )
 
 
 def to_json(value: Any) -> Any:

@@ -28,6 +28,7 @@ from cacheclient.agent.messages import (
 from cacheclient.agent.packages import Packages
 from cacheclient.agent.shared import Shared
 from cacheclient.agent.threads import join_all, spawn
+from cacheclient.agent.turns import Turns
 from cacheclient.errors import ServerError
 from cacheserver.protocol.batch import JOB_HEADER
 
@@ -59,7 +60,8 @@ class Agent:
             "exit": lambda _: leave(),
         }
         self._listeners = Listeners(str(folder), self._earlier)
-        front = HttpFront(setup.secret, self._channels, Packages(shared, self._cuda), control)
+        self._turns = Turns(shared, setup.cuda_versions) if shared.options.share_work else None
+        front = HttpFront(setup.secret, self._channels, Packages(shared, self._cuda), control, self._turns)
         self.port = self._listeners.on_loopback(front.serve)
         self.packages_url = f"http://127.0.0.1:{self.port}{front.packages_path}"
         ranks = 2 + bool(setup.origin.base) + bool(shared.local)
@@ -109,6 +111,8 @@ class Agent:
         insists = request.insists or shared.uploads.has_packages()
         timeout = request.drain_timeout if insists else min(request.drain_timeout, affordable)
         self._drain(timeout, stall_limit, is_chosen=timeout == request.drain_timeout)
+        if self._turns:
+            closing.append(spawn(self._turns.finish))
         if shared.uploads.unstored:
             closing += [spawn(channel.report_use) for channel in self._channels.values()]
         # Long uploads have shown that the server is there, and the last reports get their own moment.
@@ -176,6 +180,10 @@ class Agent:
             seconds_saved=status.seconds_saved,
             write_only=self.shared.options.write_only,
         )
+        if status.sharing:
+            report = report._replace(
+                shared=status.sharing.compiles, seconds_waited=status.sharing.seconds_waited
+            )
         if self._cuda != "cpu" and (host := self._channels.get("cpu")):
             report = report._replace(
                 host_hits=min(host.results_hit, report.hits),
@@ -205,5 +213,6 @@ class Agent:
             fault=ledger.first_fault,
             slowness=ledger.slowness,
             page=self._page,
+            sharing=self._turns.figures() if self._turns else None,
             refusal=str(self._session.refusal or ""),
         )

@@ -76,6 +76,10 @@ class Uploads:
                 return [] if write.is_delete else [write.body]
         return None
 
+    def queued(self) -> set[Name]:
+        with self._changed:
+            return {*self._waiting, *self._flying}
+
     def has_packages(self) -> bool:
         with self._changed:
             return any(map(_is_package, [*self._waiting, *self._flying]))

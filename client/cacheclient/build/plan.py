@@ -57,6 +57,8 @@ class Plan(NamedTuple):
     """Whether objects must hold the paths that the plain compiler would write."""
     trusted_options: tuple[str, ...] = ()
     """Options outside the table that the user vouches for."""
+    share_work: bool = False
+    """Whether a call asks the agent for its turn before it compiles."""
 
     @property
     def routes(self) -> dict[str, Remote]:

@@ -68,6 +68,10 @@ def _dispatch(flags: argparse.Namespace) -> int:
     credentials = take_credentials(options.token_file, os.environ)
     if options.read_only and options.write_only:
         raise UsageError("--read-only and --write-only together leave nothing to do: give one")
+    if options.share_work and options.write_only:
+        raise UsageError(
+            "--share-work reads what other jobs compile, and --write-only reads nothing: try --run-only"
+        )
     if flags.name != "stop":
         find_run(options, os.environ)  # Its error comes before anything has started.
     if flags.name == "run":

@@ -10,7 +10,7 @@ from cacheclient.agent.folders import JOB_VARIABLE
 from cacheclient.context.options import SETTINGS, Options, variable
 from cacheclient.context.origin import find_origin
 from cacheclient.errors import AgentError, UsageError
-from cacheclient.job import control, exports, vcpkg
+from cacheclient.job import control, exports, parallelism, vcpkg
 from cacheclient.job.agent_process import AgentProcess
 from cacheclient.job.child import run_command
 from cacheclient.job.lifetime import start_job, stop_job, uncached
@@ -25,7 +25,9 @@ def run(
     agent: AgentProcess | AgentError, options: Options, credentials: Credentials, command: Sequence[str]
 ) -> int:
     job, variables = start_job(agent, options, credentials, os.environ, command)
-    ending = run_command(command, with_variables(variables))
+    ending = run_command(
+        parallelism.with_jobs(command, variables) if job.port else command, with_variables(variables)
+    )
     if ending.interrupted and (options.drain_timeout is None or options.drain_timeout > _INTERRUPTED_DRAIN):
         options = options._replace(drain_timeout=_INTERRUPTED_DRAIN)
     failed = _finish(job, options, credentials)

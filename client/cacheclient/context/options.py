@@ -47,6 +47,12 @@ def _folder(text: str) -> str:
     return os.path.realpath(text)
 
 
+def _count(text: str) -> int:
+    if not re.fullmatch(r"[1-9][0-9]{0,2}", text):
+        raise ValueError(f"{text!r} is not a whole number from 1 to 999")
+    return int(text)
+
+
 _declared: list[Setting] = []  # In the order of the fields of Options.
 
 
@@ -95,6 +101,10 @@ class Options(NamedTuple):
         "else the CI system's workspace, else the working folder.",
     )
     share_host: bool = _switch("Keep host objects in the cpu scope, for all CUDA versions.")
+    share_work: bool = _switch("Compile each missing object once between the jobs that run at once.")
+    compile_slots: int = _setting(
+        0, "N", _count, "How many compiles this job runs at once under --share-work. Default: its cores."
+    )
     read_only: bool = _switch("Read, and store nothing.")
     write_only: bool = _switch("Store, and read nothing: for release builds.")
     run_only: bool = _switch("Read and write only what the jobs of this pipeline run store.")
@@ -148,6 +158,11 @@ class Options(NamedTuple):
         parse_duration,
         "A started job with no cache call for this long stops itself. Default: 2h.",
     )
+
+    @property
+    def slots(self) -> int:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        return self.compile_slots or cores or 1
 
 
 SETTINGS = dict(zip(Options._fields, _declared))

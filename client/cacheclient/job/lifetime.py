@@ -17,7 +17,7 @@ from cacheclient.context.checkout import find_checkout
 from cacheclient.context.options import Options
 from cacheclient.context.origin import find_origin
 from cacheclient.errors import AgentError
-from cacheclient.job import control, exports, vcpkg
+from cacheclient.job import control, exports, parallelism, vcpkg
 from cacheclient.job.agent_process import AgentProcess
 from cacheclient.job.record import Job, load_job, step_key
 from cacheclient.job.scope import find_scopes
@@ -55,7 +55,12 @@ def start_job(
 
 def uncached(environ: Mapping[str, str]) -> dict[str, str]:
     """The variables for a build outside a job."""
-    return {**build.passthrough(environ), **vcpkg.without_agent(environ), JOB_VARIABLE: ""}
+    return {
+        **build.passthrough(environ),
+        **vcpkg.without_agent(environ),
+        **parallelism.lowered(environ),
+        JOB_VARIABLE: "",
+    }
 
 
 def _connect(
@@ -101,6 +106,7 @@ def _connect(
         rewrite_debug=not options.keep_pdb,
         wrap_compilers=not options.no_wrap_compilers,
         command=tuple(command),
+        share_work=options.share_work,
         exact_paths=options.exact_paths,
         trusted_options=tuple(options.trust_options.split()),
     )
@@ -108,6 +114,7 @@ def _connect(
     job = job._replace(tool=str(tool), cuda=scopes.job, port=ready.port, pid=ready.pid, secret=secret)
     faults = [credentials.problem] if credentials.problem else []
     variables = {**started.environment, **vcpkg.with_agent(ready.packages_url, environ)}
+    variables.update(parallelism.raised(options, environ))
     return job._replace(faults=faults, warnings=started.warnings), variables
 
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from cacheclient.agent.messages import Status
 from cacheclient.build import Tally
 from cacheclient.context.origin import default_branch_note
+from cacheclient.job import parallelism
 from cacheclient.job.record import Job
 from cacheserver.protocol.units import format_duration, format_percent, format_size
 
@@ -45,6 +46,7 @@ class Summary(NamedTuple):
     warnings: list[str]
     notes: list[str]
     page: str | None
+    shared: dict[str, float] | None
 
 
 def summarise(job: Job, tally: Tally, status: Status | None, seconds: float) -> Summary:
@@ -79,7 +81,14 @@ def summarise(job: Job, tally: Tally, status: Status | None, seconds: float) -> 
         warnings=_warnings(job, tally, status, fault),
         notes=_notes(job, tally, status, fault),
         page=status.page or None,
+        shared=_shared(status),
     )
+
+
+def _shared(status: Status) -> dict[str, float] | None:
+    if not (sharing := status.sharing):
+        return None
+    return {"compiles": sharing.compiles, "seconds_waited": sharing.seconds_waited, "slots": sharing.slots}
 
 
 def _first_fault(job: Job, tally: Tally, status: Status) -> str | None:
@@ -127,6 +136,13 @@ def _notes(job: Job, tally: Tally, status: Status, fault: str | None) -> list[st
         and (note := default_branch_note(job.origin, status.default_branch))
     ):
         notes.append(note)
+    if (sharing := status.sharing) and not sharing.is_supported:
+        notes.append("the server is too old for --share-work, so this job compiled all its misses itself")
+    elif sharing and sharing.seconds_waited >= _NOTICEABLE and sharing.most_calls < 2 * sharing.slots:
+        notes.append(
+            f"the build kept at most {sharing.most_calls} compiles open, so it waited for other jobs "
+            f"in place of going on to other files: give it -j{parallelism.level(sharing.slots)}"
+        )
     for role, count in tally.tied.items():
         holds, hits = ("1 result holds", "it hits") if count == 1 else (f"{count} results hold", "they hit")
         notes.append(f"{holds} the path of the {role}, so {hits} only where that path is the same")
@@ -192,6 +208,11 @@ def _rows(summary: Summary) -> list[tuple[str, str]]:
         )
     if summary.seconds_saved:
         rows.append(("saved", f"{format_duration(summary.seconds_saved)} of compile time"))
+    if summary.shared:
+        waited = format_duration(summary.shared["seconds_waited"])
+        rows.append(
+            ("shared", f"{summary.shared['compiles']} compiled by other jobs, for {waited} of waiting")
+        )
     if summary.seconds_lost >= _NOTICEABLE:
         rows.append(("waited", f"{format_duration(summary.seconds_lost)} for the cache"))
     if summary.uncacheable:

@@ -17,6 +17,7 @@ from cacheclient.launcher.recording import Recording, timed_scan
 from cacheclient.launcher.settings import BYPASS, Event
 from cacheclient.launcher.task import Task
 from cacheclient.launcher.tools import Ccache, Sccache, Tool
+from cacheclient.launcher.turns import Turn
 
 _MOST_KEYS = 4
 
@@ -32,8 +33,10 @@ def serve(call: Call) -> Served | Plain:
         if compile.precompiles:
             return _precompile(task, compile.precompiles)
         kind = Ccache if call.settings.tool == "ccache" else Sccache
-        with closing(kind(call, compile.route, compile.output)) as tool:
-            return _serve(task, tool)
+        with closing(kind(call, compile.route, compile.output)) as tool, closing(
+            Turn(call, compile.route)
+        ) as turn:
+            return _serve(task, tool, turn)
     except NotACompile:
         return Plain()
     except Uncacheable as reason:
@@ -44,23 +47,32 @@ def serve(call: Call) -> Served | Plain:
         return Plain(_fault(call, error))
 
 
-def _serve(task: Task, tool: Tool) -> Served | Plain:
+def _serve(task: Task, tool: Tool, turn: Turn) -> Served | Plain:
     key, scanned = task.key, None
     if isinstance(
         tool, Sccache
     ):  # It has no manifests, so the key has to tell versions of the headers apart.
+        turn.take_slot()
         scanned = timed_scan(task)
+        turn.give_slot_back()
         key = files.digest(key, _headers(task, scanned[0]))
     for _ in range(_MOST_KEYS):
         printed = tool.fetch(key)
-        if printed is None:
-            return _compile(task, tool, key, *(scanned or timed_scan(task)))
+        while printed is None:
+            turn.take_slot()
+            scanned = scanned or timed_scan(task)
+            if not (turn.is_shared and turn.must_look_again(files.digest(key, _headers(task, scanned[0])))):
+                ending = _compile(task, tool, key, *scanned)
+                turn.note_end()
+                return ending
+            printed = tool.fetch(key)
         found = receipt.find(printed)
         if found is None or found.key != key or sum(found.sizes) != os.path.getsize(tool.outputs):
             raise ToolFailed("an entry was not the one asked for")
         state = found.needs.state(task.circumstances)
         if state == found.state:
             debugging.write_key(task, found.needs)
+            turn.note_hit()
             return _deliver(task, found, tool.outputs)
         # The entry stays for those whom it fits. Every runner in this state comes to the same next key.
         for stale in (tool.outputs, task.compile.output):  # make knows nothing of a header that shadows.

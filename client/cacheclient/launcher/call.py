@@ -54,6 +54,9 @@ def environ_for_compilers(environ: Mapping[str, str]) -> dict[str, str]:
 class Call(ABC):
     """The process's working folder and umask are those of the call."""
 
+    launcher_pid = 0
+    """Of the build's own process, where that is another than this one."""
+
     def __init__(self, settings: Settings, command: list[str], environ: Mapping[str, str]) -> None:
         self.settings = settings
         self.compiler, *self.arguments = command

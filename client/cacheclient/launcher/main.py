@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Mapping
+from contextlib import closing
 
 from cacheclient.launcher import names, settings
 from cacheclient.launcher.call import Call, Result, Served, environ_for_compilers
@@ -53,6 +54,7 @@ def _launch(command: list[str], environ: dict[str, str]) -> int:
         return _run(command, environ)
 
     from cacheclient.launcher.caching import serve  # Outside a job, its imports would only cost time.
+    from cacheclient.launcher.turns import Turn
 
     call = _OwnCall(job, command, environ_for_compilers(environ))
     try:
@@ -62,7 +64,9 @@ def _launch(command: list[str], environ: dict[str, str]) -> int:
                 stream.buffer.write(content)
                 stream.buffer.flush()
             return 0
-        status = _run(call.plain, call.environ)
+        with closing(Turn(call)) as turn:
+            turn.take_slot_for_plain_command()
+            status = _run(call.plain, call.environ)
         if status == 0 and ending.event:
             call.note(*ending.event)
         return status

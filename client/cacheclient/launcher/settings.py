@@ -38,6 +38,9 @@ class Settings(NamedTuple):
     """For Rust, whose route is `rust`. It is "" when the job has no sccache."""
     notes_folder: str = ""
     """Where the notes on precompiled headers are kept."""
+    turn_urls: dict[str, str] | None = None
+    """With `--share-work`, where the agent gives turns, for each route."""
+    turn_secret: str = ""
 
     def save(self) -> None:
         with open(os.path.join(self.folder, SETTINGS), "w") as file:

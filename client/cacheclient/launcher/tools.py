@@ -121,6 +121,11 @@ class Ccache(Tool):
 
     def fetch(self, key: str) -> bytes | None:
         self._headers, missed = self._call.scratch("headers.d"), self._call.scratch("missed")
+        if self._process:  # It may still be held at an earlier miss.
+            self._close_channel()
+            self._process.wait()
+            with suppress(FileNotFoundError):
+                os.unlink(missed)
         self._leftovers += [self._headers, missed] if WINDOWS else [self._headers]
         # The manifest's paths start from a folder that has the same place among the sources on every runner.
         checkout = next(iter(self._call.settings.checkouts), self._call.cwd)

@@ -33,6 +33,7 @@ class ConnectionPool:
         self._url = urlsplit(url)
         self._ca_file = ca_file
         self._proxy = _find_proxy(self._url)
+        self.headers: dict[str, str] = {}  # For every request.
         self._idle: list[http.client.HTTPConnection] = []
         self.name = f"{self._url.scheme}://{self._url.netloc}"
         if self._proxy:
@@ -86,7 +87,7 @@ class ConnectionPool:
         self, method: str, path: str, content: Content, headers: Mapping[str, str], timeout: float
     ) -> tuple[http.client.HTTPConnection, http.client.HTTPResponse]:
         target = self._url.path + path
-        headers = {"User-Agent": f"cacheclient/{__version__}", **headers}
+        headers = {"User-Agent": f"cacheclient/{__version__}", **self.headers, **headers}
         if self._proxy and self._url.scheme == "http":
             target = f"http://{self._url.netloc}{target}"
             headers.update(_proxy_headers(self._proxy))

@@ -16,6 +16,7 @@ from cacheclient.errors import ServerError
 from cacheclient.server.backoff import Backoff
 from cacheclient.server.connections import ConnectionPool, Content, bearer
 from cacheclient.server.credentials import Credentials
+from cacheserver.protocol.claims import AFFINITY_HEADER
 from cacheserver.protocol.scopes import Address, Scope, run_ref
 
 TIMEOUT = 5.0
@@ -37,6 +38,8 @@ class ScopeInfo(NamedTuple):
 class Session:
     def __init__(self, options: Options, origin: Origin, credentials: Credentials) -> None:
         self.pool = ConnectionPool(options.server or "", options.ca_file)
+        if options.share_work:
+            self.pool.headers[AFFINITY_HEADER] = origin.project
         self.ref = origin.ref
         self.scopes: dict[str, ScopeInfo] = {}  # By CUDA version, once fetched.
         self.refusal: ServerError | None = None  # Why the OIDC token bought nothing.

@@ -51,7 +51,9 @@ ingress:
   className: ""
   host: ""
   tlsSecret: ""
-  annotations: {}  # The controller must let bodies as large as your largest entry through.
+  # The controller must let bodies as large as your largest entry through. For --share-work with several replicas,
+  # it must also hash on the header Cacheserver-Affinity.
+  annotations: {}
 
 # These need the Prometheus operator.
 monitoring:

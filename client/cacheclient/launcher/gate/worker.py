@@ -7,6 +7,7 @@ import re
 import select
 import shlex
 from collections.abc import Mapping
+from contextlib import closing
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from cacheclient.launcher.call import Call, Plain, Result, Served, decode, encod
 from cacheclient.launcher.errors import Abandoned
 from cacheclient.launcher.inputs import files
 from cacheclient.launcher.settings import EVENTS, Settings
+from cacheclient.launcher.turns import Turn
 
 # The launcher reaches the first four through /proc, by these numbers.
 _REQUESTS, _SCRIPT, _STDOUT, _STDERR, _REPLIES = 3, 4, 5, 6, 7
@@ -92,6 +94,7 @@ class _GateCall(Call):
     ) -> None:
         super().__init__(settings, command, environments.compilers)
         self._given, self._launcher = environments.launchers, launcher
+        self.launcher_pid = int(os.path.basename(launcher.process))
 
     def compile(self, command: list[str]) -> Result:
         # A compiler that outlives its launcher must not write into the next call's messages.
@@ -111,6 +114,8 @@ class _GateCall(Call):
         if isinstance(ending, Served):
             lines = [_printing(ending.stdout, 1), _printing(ending.stderr, 2), "exit 0"]
         else:
+            with closing(Turn(self)) as turn:
+                turn.take_slot_for_plain_command()
             is_as_given = self.plain == [self.compiler, *self.arguments]
             command = '"$_cc_path" "$@"' if is_as_given else shlex.join(self.plain)
             lines = [self._changes(), f"exec {command}"]

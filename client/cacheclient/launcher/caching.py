@@ -49,9 +49,7 @@ def serve(call: Call) -> Served | Plain:
 
 def _serve(task: Task, tool: Tool, turn: Turn) -> Served | Plain:
     key, scanned = task.key, None
-    if isinstance(
-        tool, Sccache
-    ):  # It has no manifests, so the key has to tell versions of the headers apart.
+    if isinstance(tool, Sccache):  # With no manifests, the key has to tell versions of the headers apart.
         turn.take_slot()
         scanned = timed_scan(task)
         turn.give_slot_back()

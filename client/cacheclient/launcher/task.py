@@ -81,6 +81,9 @@ class Task:
             named.append(precompiled.read(call.settings.notes_folder, compile.precompiled).identity)
         maps = {roots.in_one_spelling(hide(f"{folder}={name}")) for folder, name in self.maps.items()}
         paths = [f"exact={self.is_exact} kept={self._keeps_paths}", self._place(), *sorted(maps)]
+        if self.is_exact:  # Compilers take the working folder's name from PWD, if it leads there.
+            known_as = call.environ.get("PWD", call.cwd)
+            paths.append(hide(known_as) if os.path.realpath(known_as) == call.cwd != known_as else "")
         if self._is_located:
             paths += [call.cwd, compile.output, *(root.path for root in self.roots.all)]
         return KeyParts(

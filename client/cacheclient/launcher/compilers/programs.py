@@ -78,8 +78,8 @@ class Evidence:
             elif forwarder := _FORWARDER.fullmatch(script):
                 identity, path = identity + script, forwarder[1]
             else:
-                # What it does to the options shows in the steps. What it does to the environment does not.
-                if _SETS_A_VARIABLE.search(script):
+                # The steps show what it does to the options, but not to the environment or to the output.
+                if _SETS_A_VARIABLE.search(script) or not re.search(r"\bexec\w* ?[^\d<>]", script):
                     script += self._variables(script)
                     self.wrapper_folders += filter(os.path.isdir, _paths_in(script))
                 return identity + script, path

@@ -118,7 +118,10 @@ def assembler_inputs(text: bytes) -> list[str]:
     """The files that .incbin names, in assembly or in the strings of preprocessed C."""
     joined = re.sub(rb'"(?<!\\")\s*(?:\n# \d[^\n]*\s*)*"', b"", text) if b"asm" in text else text
     paths = []
-    for is_binary, path in _ASSEMBLER_INCLUDE.findall(joined):
+    for found in _ASSEMBLER_INCLUDE.finditer(joined):
+        is_binary, path = found.groups()
+        if re.search(rb"(?<!\\)\w\Z", joined[max(0, found.start() - 2) : found.start()]):
+            continue  # a part of a longer name
         if not is_binary or not path:  # A file of assembly could include others in its turn.
             raise Uncacheable(EMBEDS)
         paths.append(decode(path))

@@ -60,7 +60,7 @@ class Needs(NamedTuple):
         roots = circumstances.roots
         paths = zip(self.inputs.split("\n"), roots.reveal(self.inputs).split("\n"))
         # The system's files name no root, and so one digest of each serves all compiles.
-        contents = [files.content_digest(path, None if name[0] == "/" else roots) for name, path in paths]
+        contents = [files.content_digest(path, None if name[:5] == "/usr/" else roots) for name, path in paths]
         survey = searches.survey(roots.reveal(self.searches))
         places = [f"{found.group} {found.search_folder} {'/'.join(found.names)}" for found in survey]
         values = [circumstances.value(condition) for condition in self.conditions]

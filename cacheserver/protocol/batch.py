@@ -33,6 +33,7 @@ PENDING = 253  # The entry exists, and the server is fetching it. Any lower posi
 
 COMPILE_MS_HEADER = "Cacheserver-Compile-Ms"  # How long the entry took to make.
 UNASKED_HEADER = "Cacheserver-Unasked"  # "1": the job does not read the cache, so this store is no miss.
+WRITER_HEADER = "Cacheserver-Writer"  # In the reply to a HEAD: the id of the token that stored the entry.
 JOB_HEADER = "Cacheserver-Job"  # In the reply to a job's report: its page is at /?job=<this>.
 
 FRAME = struct.Struct("<IBIQ")

@@ -88,6 +88,7 @@ class Replica:
     async def add_job(self, job: Job) -> None:
         self._metrics.shared.inc(job.shared)
         self._metrics.shared_wait.inc(job.seconds_waited)
+        self._metrics.wrong_hits.inc(job.wrong_hits)
         await self.history.add_job(job)
         if self.job_exchange:
             self.job_exchange.note_new_job()

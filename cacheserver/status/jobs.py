@@ -57,6 +57,7 @@ class Job(NamedTuple):
     causes: tuple[Cause, ...] = ()  # The costliest first.
     shared: int = 0  # Misses that other jobs compiled, under `--share-work`,
     seconds_waited: float = 0  # and what waiting for them cost.
+    wrong_hits: int = 0  # Found by `--verify`.
 
     def as_mapping(self) -> dict[str, Any]:
         return self._asdict() | {"causes": [cause._asdict() for cause in self.causes]}
@@ -84,6 +85,7 @@ def read_job(now: float, scope: Scope, body: Mapping[str, Any]) -> Job:
         seconds_saved=_number(body, "seconds_saved", int, float),
         id=secrets.token_hex(8),
         write_only=write_only,
+        wrong_hits=_number(body, "wrong_hits", int),
         host_hits=min(_number(body, "host_hits", int), hits),
         host_misses=min(_number(body, "host_misses", int), misses),
         host_seconds_saved=_number(body, "host_seconds_saved", int, float),

@@ -60,6 +60,7 @@ class Metrics:
         self.bytes_saved = counter("saved_bytes", "Bytes received that took no room.", "by")
         self.latency = histogram("request_seconds", "Time to answer.", _LATENCY_BUCKETS, "operation")
         self.errors = counter("errors", "Faults and refused requests.", "cause")
+        self.wrong_hits = counter("wrong_hits", "Hits that a job's --verify has found to be wrong.")
         self.connections = gauge("connections", "Open connections.")
 
         self.evictions = counter("evictions", "Blobs evicted from disk.")

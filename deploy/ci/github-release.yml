@@ -19,6 +19,7 @@ jobs:
     container: registry.example.com/build:cuda${{ matrix.cuda }}  # It has ccache and each Python.
     env:
       CACHECLIENT_RUN_ONLY: "true"
+      CACHECLIENT_VERIFY: "2%"
       CACHECLIENT_SHARE_HOST: "true"
     steps:
       - uses: actions/checkout@v5

@@ -77,6 +77,17 @@ tests:
           - {labels: '{alertname="CacheserverLimitNotApplied",instance="bad"}', value: 1}
           - {labels: '{alertname="CacheserverStoresRefused",instance="bad"}', value: 1}
 
+  - name: one wrong hit
+    interval: 1m
+    input_series:
+      - {series: 'cacheserver_wrong_hits_total{instance="bad"}', values: 0x30 1x90}
+      - {series: 'cacheserver_wrong_hits_total{instance="good"}', values: 0x120}
+    promql_expr_test:
+      - <<: *firing
+        eval_time: 2h
+        exp_samples:
+          - {labels: '{alertname="CacheserverWrongHit",instance="bad"}', value: 1}
+
   - name: two kinds of thrashing, and a full disk that evicts what nobody wants
     interval: 1m
     input_series:

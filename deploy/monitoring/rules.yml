@@ -97,6 +97,13 @@ groups:
             For disk_full, make the volume larger than --disk-size, or lower that.
             For backlog_full, mend S3, or raise --s3-backlog-size.
 
+      - alert: CacheserverWrongHit
+        expr: increase(cacheserver_wrong_hits_total[6h]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "A job has compiled a hit from {{ $labels.instance }} again, and got another object."
+          description: That job's summary names the file and the token. Purge what the token has stored, and find out how it came to store it.
+
       - alert: CacheserverLimitNotApplied
         expr: increase(cacheserver_errors_total{cause=~"shrink_unconfirmed"}[15m]) > 0
         labels: {severity: warning}

@@ -166,6 +166,8 @@ class EntryRoutes:
         if hit.zstd:
             headers["Content-Encoding"] = "zstd"
         if request.method == "HEAD":
+            if writer := hit.found.record.writer:
+                headers[batch.WRITER_HEADER] = writer
             return web.Response(headers=headers), False
         if isinstance(hit.body, bytes) and len(hit.body) <= WRITE_SIZE:
             return web.Response(body=hit.body, headers=headers), True

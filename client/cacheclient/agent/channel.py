@@ -13,7 +13,7 @@ import time
 from contextlib import suppress
 from typing import TypeVar
 
-from cacheclient.agent import lists
+from cacheclient.agent import lists, verified
 from cacheclient.agent.empty_chain import EmptyChain
 from cacheclient.agent.local_cache import LocalCache
 from cacheclient.agent.prefetch import Prefetcher
@@ -48,6 +48,7 @@ class Channel:
         self._prefetches = shared.options.prefetch_size > 0 and not shared.options.write_only
         self._used: dict[str, None] = {}  # In order of first use.
         self._written: set[str] = set()
+        self._served: set[str] = set()  # The results that were hits, in a job that verifies.
         self._empty_chain = EmptyChain(shared.session, shared.spool, cuda, self._is_own)
         self._missed_at: dict[str, float] = {}
         self._other_manifests: dict[str, list[Body] | None] = {}  # None: the server has not been asked.
@@ -75,6 +76,7 @@ class Channel:
             self._other_manifests.pop(key, None)
             if bodies and not bodies[0].is_manifest:
                 self.results_hit += 1
+                self._served.update([key] if shared.options.verify else [])
                 self.saved_ms += bodies[0].compile_ms
             if not bodies:
                 _remember(self._missed_at, key, caller.last_lookup, _MAX_OPEN_MISSES)
@@ -95,6 +97,8 @@ class Channel:
             self._note_use(key)
             # In depend mode ccache never asks for the result: the compile began at the manifest's lookup.
             began = self._missed_at.pop(key, None) or caller.last_lookup or now
+        if key in self._served:
+            verified.note_writer(shared.session, shared.ledger, self.cuda, key)
         self._note_write(key)
         head, read = look_ahead(read, size)
         compile_ms = 0 if is_manifest(head) else round(1000 * (now - began))

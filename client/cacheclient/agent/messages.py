@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from cacheclient.context.options import Options
@@ -97,6 +98,7 @@ class JobReport(NamedTuple):
     seconds: float
     seconds_saved: float = 0
     write_only: bool = False
+    wrong_hits: int = 0  # Found by --verify.
     host_hits: int = 0  # The part that went to the cpu scope, in a job that has another.
     host_misses: int = 0
     host_seconds_saved: float = 0
@@ -152,6 +154,7 @@ class Status(NamedTuple):
     seconds_lost: float = 0
     packages_restored: int = 0
     packages_missed: int = 0
+    wrong_writers: Sequence[str] = ()  # The ids of the tokens that stored what --verify found to be wrong.
     fault: str = ""
     slowness: str = ""
     page: str = ""  # The URL of the job's page on the server.

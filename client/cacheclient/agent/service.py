@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from urllib.parse import quote
 
-from cacheclient.agent import account, folders, helper_front
+from cacheclient.agent import account, folders, helper_front, verified
 from cacheclient.agent.channel import Channel
 from cacheclient.agent.http_front import Control, HttpFront
 from cacheclient.agent.listeners import Listeners
@@ -203,6 +203,7 @@ class Agent:
             ref=self._session.ref,
             chain=scope.chain if scope else [],
             errors=dict(ledger.errors),
+            wrong_writers=verified.writers(ledger),
             default_branch=scope.default_branch if scope else "",
             can_write=scope.can_write if scope else True,
             transfers=Transfers(*(ledger.counts[name] for name in Transfers._fields)),

@@ -84,7 +84,7 @@ def tally(job_folder: Path) -> Tally:
     sent: Counter[str] = Counter()
     tied: Counter[str] = Counter()
     kinds = {"hit": counts.hits, "miss": counts.misses, "uncacheable": counts.uncacheable}
-    kinds.update(error=counts.errors, sent=sent, tied=tied)
+    kinds.update(error=counts.errors, verify=counts.verified, wrong=counts.wrong, sent=sent, tied=tied)
     with suppress(FileNotFoundError):
         for line in (folder / settings.EVENTS).read_text("utf-8", errors="replace").splitlines():
             kind, _, text = line.partition("\t")
@@ -151,6 +151,8 @@ def _write_settings(
         exact_paths=plan.exact_paths,
         trusted_options=list(plan.trusted_options),
         rewrite_debug=plan.rewrite_debug,
+        job=plan.job,
+        verify_share=plan.verify_share,
         sccache_path=str(for_rust.path) if for_rust else "",
         notes_folder=str((shims.find_home(environ) or folder) / "precompiled"),
     ).save()

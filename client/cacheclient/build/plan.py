@@ -55,6 +55,10 @@ class Plan(NamedTuple):
     """What `run` runs. It may name the CUDA toolkit."""
     exact_paths: bool = False
     """Whether objects must hold the paths that the plain compiler would write."""
+    job: str = ""
+    """The job's name and ref, which its entries carry."""
+    verify_share: float = 0
+    """The share of the hits that are compiled again and compared."""
     trusted_options: tuple[str, ...] = ()
     """Options outside the table that the user vouches for."""
     share_work: bool = False
@@ -90,6 +94,10 @@ class Tally:
         """Compiles by reason, in plain words. Links, preprocessing and version queries are left out."""
         self.errors: Counter[str] = Counter()
         """Cache faults by cause. Compile errors are not among them."""
+        self.verified: Counter[str] = Counter()
+        """Hits that were compiled again: `verified`, `differed`, or why they could not be compared."""
+        self.wrong: Counter[str] = Counter()
+        """For each that differed, its source and who stored it."""
         self.tied: Counter[str] = Counter()
         """Stored results that hold a folder's name, and so hit only there, by the folder's role."""
         self.warnings: list[str] = []

@@ -41,6 +41,13 @@ def _tool(text: str) -> str:
     return text.lower()
 
 
+def _share(text: str) -> float:
+    number = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*%?\s*", text)
+    if not number or float(number[1]) > 100:
+        raise ValueError(f"{text!r} is not a percentage from 0 to 100, such as 2%")
+    return float(number[1]) / 100
+
+
 def _folder(text: str) -> str:
     if not os.path.isdir(text):
         raise ValueError(f"{text!r} is not a folder")
@@ -109,6 +116,7 @@ class Options(NamedTuple):
     write_only: bool = _switch("Store, and read nothing: for release builds.")
     run_only: bool = _switch("Read and write only what the jobs of this pipeline run store.")
     run_id: str | None = _setting(None, "ID", str, "The run, for --run-only. Default: from the CI system.")
+    verify: float = _setting(0.0, "PERCENT", _share, "Compile that share of the hits again, and compare.")
     strict: bool = _switch("Fail when the cache had a fault.")
     report: str | None = _file("Write the summary there as JSON.")
     job_name: str | None = _setting(

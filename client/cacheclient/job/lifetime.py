@@ -108,6 +108,8 @@ def _connect(
         command=tuple(command),
         share_work=options.share_work,
         exact_paths=options.exact_paths,
+        job=f"{job.origin.job_name or 'a job'} on {job.origin.ref}",
+        verify_share=options.verify,
         trusted_options=tuple(options.trust_options.split()),
     )
     started = build.start(plan, environ)
@@ -183,6 +185,7 @@ def _report(job: Job, tally: build.Tally, seconds: float) -> JobReport | None:
         hits=sum(tally.hits.values()),
         misses=sum(tally.misses.values()),
         uncacheable=sum(tally.uncacheable.values()),
+        wrong_hits=sum(tally.wrong.values()),
         errors=sum(tally.errors.values()),
         seconds=seconds,
     )

@@ -7,7 +7,7 @@ import re
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cacheclient.agent.messages import Status
 from cacheclient.build import Tally
@@ -36,6 +36,7 @@ class Summary(NamedTuple):
     languages: dict[str, dict[str, int]]
     packages: dict[str, int]
     tied: dict[str, int]
+    verify: dict[str, Any]
     uncacheable: dict[str, int]
     errors: dict[str, int]
     seconds: float
@@ -71,6 +72,13 @@ def summarise(job: Job, tally: Tally, status: Status | None, seconds: float) -> 
         },
         packages={"hits": status.packages_restored, "misses": status.packages_missed},
         tied=tally.tied,
+        verify={
+            "same": tally.verified["verified"],
+            "different": tally.verified["differed"],
+            "not_compared": {
+                why: n for why, n in tally.verified.items() if why not in ("verified", "differed")
+            },
+        },
         uncacheable=tally.uncacheable,
         errors={**tally.errors, **status.errors},
         seconds=round(seconds, 3),
@@ -92,6 +100,8 @@ def _shared(status: Status) -> dict[str, float] | None:
 
 
 def _first_fault(job: Job, tally: Tally, status: Status) -> str | None:
+    if tally.wrong:
+        return _wrong_hits(tally)[0]
     if job.faults:
         return job.faults[0]
     if status.fault:
@@ -99,6 +109,10 @@ def _first_fault(job: Job, tally: Tally, status: Status) -> str | None:
     if tally.errors:
         return f"{job.tool} had cache errors: {_listed(tally.errors)}"
     return None
+
+
+def _wrong_hits(tally: Tally) -> list[str]:
+    return [f"a hit was wrong, and a fresh compile has taken its place: {which}" for which in tally.wrong]
 
 
 def _mode(job: Job, status: Status) -> str:
@@ -110,6 +124,12 @@ def _mode(job: Job, status: Status) -> str:
 def _warnings(job: Job, tally: Tally, status: Status, fault: str | None) -> list[str]:
     trouble = fault or status.slowness
     warnings = [trouble] if trouble else []
+    warnings += _wrong_hits(tally)[:10]
+    for writer in status.wrong_writers if tally.wrong else ():
+        purge = f"cacheserver purge --project {job.origin.project} --writer {writer}"
+        warnings.append(
+            f"the token {writer} stored a wrong entry, and `{purge}` removes all that it has stored"
+        )
     warnings += job.warnings
     if job.origin.run_id and not (status.can_write or job.origin.read_only):
         warnings.append(
@@ -215,6 +235,9 @@ def _rows(summary: Summary) -> list[tuple[str, str]]:
         )
     if summary.seconds_lost >= _NOTICEABLE:
         rows.append(("waited", f"{format_duration(summary.seconds_lost)} for the cache"))
+    if any((verify := summary.verify).values()):
+        others = f"; not compared: {_listed(verify['not_compared'])}" if verify["not_compared"] else ""
+        rows.append(("verified", f"{verify['same']} the same, {verify['different']} different{others}"))
     if summary.uncacheable:
         rows.append(("uncacheable", _listed(summary.uncacheable)))
     moved = summary.transfers

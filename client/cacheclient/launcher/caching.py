@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
+import random
 import shlex
 from contextlib import closing, suppress
 
-from cacheclient.launcher import compilers, debugging, depfile, names, rust
+from cacheclient.launcher import compilers, debugging, depfile, names, rust, verifying
 from cacheclient.launcher.call import Call, Plain, Served, encode
 from cacheclient.launcher.compilers.base import Scan
 from cacheclient.launcher.errors import Abandoned, NotACompile, ToolFailed, Uncacheable
@@ -71,6 +72,9 @@ def _serve(task: Task, tool: Tool, turn: Turn) -> Served | Plain:
         if state == found.state:
             debugging.write_key(task, found.needs)
             turn.note_hit()
+            if random.random() < task.call.settings.verify_share:
+                turn.take_slot()
+                return _verify(task, tool, found)
             return _deliver(task, found, tool.outputs)
         # The entry stays for those whom it fits. Every runner in this state comes to the same next key.
         for stale in (tool.outputs, task.compile.output):  # make knows nothing of a header that shadows.
@@ -123,6 +127,35 @@ def _deliver(task: Task, found: Receipt, outputs: str) -> Served:
     os.replace(outputs, compile.output)
     task.call.note("hit", _language(task))
     return Served(encode(reveal(found.stdout)), encode(reveal(found.stderr)))
+
+
+def _verify(task: Task, tool: Tool, found: Receipt) -> Served | Plain:
+    """Compiles a hit again. The build gets the fresh outputs, and so does the cache if the hit was wrong."""
+    call, command = task.call, task.compile.command(task.maps)
+    with open(tool.outputs, "rb") as file:
+        cached = [file.read(size) for size in found.sizes]
+    recording = Recording(task, *timed_scan(task))
+    result = call.compile(command)
+    which = f"{task.compile.source}, stored by {found.stored_by}"
+    if result.status != 0:
+        call.note("wrong", f"{which}, which does not compile")
+        return Plain()
+    made, fresh = recording.finish(found.key, result)
+
+    def again() -> list[bytes]:
+        call.compile(command)
+        return [files.read(path) for path in task.outputs]
+
+    is_moved, is_nvcc = found.folders != made.folders, task.compile.toolchain.family == "nvcc"
+    verdict = verifying.compare(cached, fresh, is_moved, is_nvcc, again)
+    call.note("verify", verdict.value)
+    if verdict is verifying.Verdict.DIFFERENT:
+        call.note("wrong", which)
+        tool.discard(found.key)
+        _write(tool.outputs, b"".join(fresh))
+        tool.store(made.encode(), recording.portable_inputs())
+    call.note("miss" if verdict is verifying.Verdict.DIFFERENT else "hit", _language(task))
+    return Served(result.stdout, result.stderr)
 
 
 def _precompile(task: Task, header: str) -> Served | Plain:

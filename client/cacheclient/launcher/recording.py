@@ -91,7 +91,7 @@ class Recording:
             [len(output) for output in outputs],
             *map(task.roots.hide, ("\n".join(prerequisites), decode(result.stdout), decode(result.stderr))),
         )
-        return receipt, outputs
+        return receipt._replace(stored_by=task.call.settings.job, folders=task.folders()), outputs
 
     def portable_inputs(self) -> list[str]:
         """The files whose bytes are the same in every checkout. ccache refuses one that may embed a file."""

@@ -36,6 +36,9 @@ class Settings(NamedTuple):
     rewrite_debug: bool
     sccache_path: str = ""
     """For Rust, whose route is `rust`. It is "" when the job has no sccache."""
+    job: str = ""
+    """The job's name and ref."""
+    verify_share: float = 0
     notes_folder: str = ""
     """Where the notes on precompiled headers are kept."""
     turn_urls: dict[str, str] | None = None

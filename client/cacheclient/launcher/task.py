@@ -65,6 +65,9 @@ class Task:
         del self.compile.toolchain
         return self.compile.toolchain == toolchain and self._parts() == self.parts
 
+    def folders(self) -> str:
+        return files.digest(self.call.cwd, [root.path for root in self.roots.all])
+
     def is_installed(self, path: str) -> bool:
         """Whether a file came with the system, a compiler or a package, and is not the project's."""
         role = self.roots.role_of(path)

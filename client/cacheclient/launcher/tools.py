@@ -59,6 +59,10 @@ class Tool(ABC):
     def fetch(self, key: str) -> bytes | None:
         """What the tool printed for a hit, or None for a miss."""
 
+    @abstractmethod
+    def discard(self, key: str) -> None:
+        """Makes a key that has hit ready for `store`, as if it had missed."""
+
     def store(self, receipt: bytes, inputs: list[str]) -> None:
         """Stores `outputs` under the key that has just missed."""
         self._leftovers.append(self._receipt)
@@ -147,6 +151,10 @@ class Ccache(Tool):
             process = self._start(arguments, self._cwd, theirs.fileno(), **variables)
         return None if self._await(self._channel) else self._finish(process)
 
+    def discard(self, key: str) -> None:
+        self._environ["CCACHE_RECACHE"] = "1"
+        self.fetch(key)
+
     def _store(self, inputs: list[str]) -> None:
         """The manifest only helps to choose a result, so it lists just the files that tell versions apart."""
         headers = [_SOURCE]
@@ -184,6 +192,9 @@ class Sccache(Tool):
     def fetch(self, key: str) -> bytes | None:
         self._key = key
         return self._run()
+
+    def discard(self, key: str) -> None:
+        """A store always takes the place of what is there."""
 
     def _store(self, inputs: list[str]) -> None:
         self._run(SCCACHE_RECACHE="1")

@@ -27,6 +27,20 @@ def is_plain_to_see(image: bytes) -> bool:
     )
 
 
+def parts(image: bytes) -> list[tuple[bytes, bytes]]:
+    """An output in named parts, to compare it by. A COFF object's time stamp is in none."""
+    try:
+        sections = _sections(image)
+        if sections is None:
+            return [(b"whole", image)]
+        found = [(name, content) for name, content, _ in sections]
+        if not image.startswith(b"\x7fELF"):
+            found.append((b".symtab", _coff_symbols(image)))
+        return found
+    except (struct.error, ValueError, IndexError):
+        return [(b"damaged", image)]
+
+
 def _sections(image: bytes) -> list[tuple[bytes, bytes, bool]] | None:
     """The name and content of each section, and whether it is compressed."""
     if image.startswith(b"\x7fELF"):
@@ -59,6 +73,22 @@ def _elf_sections(image: bytes) -> list[tuple[bytes, bytes, bool]]:
     ]
 
 
+def _coff_symbols(image: bytes) -> bytes:
+    """Without the records after a symbol, which hold its section's size and checksum."""
+    place, size = (48, 20) if image.startswith(b"\0\0") else (8, 18)
+    start, count = struct.unpack_from("<II", image, place)
+    position, end, records = start, start + count * size, []
+    while position < end:
+        records.append(image[position : position + size])
+        position += size * (1 + image[position + size - 1])
+    return b"".join(records) + image[end:]
+
+
 def _coff_sections(image: bytes, table: int, count: int) -> list[tuple[bytes, bytes, bool]]:
-    headers = [struct.unpack_from("<8s8xII", image, table + number * 40) for number in range(count)]
-    return [(name, image[offset : offset + length], False) for name, length, offset in headers if offset]
+    """A section's relocations follow its content."""
+    headers = [struct.unpack_from("<8s8xIII4xH", image, table + number * 40) for number in range(count)]
+    return [
+        (name, image[offset : offset + length] + image[relocations : relocations + 10 * relocated], False)
+        for name, length, offset, relocations, relocated in headers
+        if offset
+    ]

@@ -60,7 +60,9 @@ class Needs(NamedTuple):
         roots = circumstances.roots
         paths = zip(self.inputs.split("\n"), roots.reveal(self.inputs).split("\n"))
         # The system's files name no root, and so one digest of each serves all compiles.
-        contents = [files.content_digest(path, None if name[:5] == "/usr/" else roots) for name, path in paths]
+        contents = [
+            files.content_digest(path, None if name[:5] == "/usr/" else roots) for name, path in paths
+        ]
         survey = searches.survey(roots.reveal(self.searches))
         places = [f"{found.group} {found.search_folder} {'/'.join(found.names)}" for found in survey]
         values = [circumstances.value(condition) for condition in self.conditions]
@@ -80,6 +82,10 @@ class Receipt(NamedTuple):
     """Those of the build's dependency file, one on a line."""
     stdout: str
     stderr: str
+    stored_by: str = ""
+    """The job, in its own words."""
+    folders: str = ""
+    """A digest of the compile's real folders."""
 
     def encode(self) -> bytes:
         return _MARK + json.dumps(self).encode() + b"\n"

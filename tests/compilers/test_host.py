@@ -194,6 +194,16 @@ def test_a_dead_daemon_starts_again_and_ends_with_the_job(start_job, checkout, w
     wait_for(lambda: not processes_of(job, "sccache"), "the daemon to end", timeout=10)
 
 
+def test_a_frozen_daemon_is_replaced(start_job, checkout):
+    job = start_job(SCCACHE)
+    write(checkout, {"a.c": "int a;\n"})
+    job.compile("gcc", "-c", "a.c")
+    (daemon,) = processes_of(job, "sccache")
+    daemon.suspend()
+    run([job.launcher, "gcc", "-c", "a.c"], checkout, job.environment)
+    assert job.compile("gcc", "-c", "a.c").hits == {"C/C++": 1}
+
+
 @pytest.mark.parametrize("which", [*BOTH_TOOLS, OLD_CCACHE])
 def test_the_build_goes_on_with_no_agent_and_no_daemon(start_job, checkout, which):
     job = start_job(which)

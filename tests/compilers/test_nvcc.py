@@ -13,6 +13,7 @@ from testbed.jobs import (
     write,
 )
 from testbed.tools import tool
+from tests.compilers import plain
 
 KERNEL = "__global__ void kernel(int *out) { *out = 1; }\n"
 MARKED = "const char *mark = MARK;\n"
@@ -93,9 +94,13 @@ def test_an_unrelated_new_file_costs_no_hit_and_a_broken_shadow_leaves_no_object
 def test_a_compile_error_keeps_its_output_and_status(start_job, checkout, nvcc, which):
     job = start_job(which)
     write(checkout, {"a.cu": "#error no good\n"})
-    plain = run([nvcc, "-c", "a.cu"], checkout, job.outside, check=False)
+    direct = run([nvcc, "-c", "a.cu"], checkout, job.outside, check=False)
     outcome = job.compile(nvcc, "-c", "a.cu", check=False)
-    assert (outcome.status, outcome.stdout, outcome.stderr) == (plain.returncode, plain.stdout, plain.stderr)
+    assert (outcome.status, outcome.stdout, outcome.stderr) == (
+        direct.returncode,
+        direct.stdout,
+        direct.stderr,
+    )
     assert outcome.status != 0 and outcome.kind == "plain"
 
 
@@ -135,6 +140,14 @@ def test_what_cannot_be_cached_soundly_is_compiled_and_counted(start_job, checko
         (checkout / "a.o").unlink()
     assert job.compile(nvcc, "-c", "a.cpp", NVCC_APPEND_FLAGS="-arch=native").kind == "uncacheable"
     assert job.compile(nvcc, "--version").kind == "plain"
+
+
+@pytest.mark.parametrize("mode", ["-ptx", "-cubin"])
+def test_device_code_alone_is_cached(jobs, nvcc, mode):
+    source = '#ifndef __CUDA_ARCH__\n#include "host.h"\n#endif\n' + KERNEL
+    folder = write(jobs.new_folder(), {"a.cu": source, "host.h": ""})
+    kinds = [plain.as_plain(jobs[0], [nvcc, mode, "-MD", "a.cu"], folder).kind for _ in range(2)]
+    assert kinds == ["miss", "hit"]
 
 
 def test_device_lto_is_cached_under_sccache(start_job, checkout, nvcc):

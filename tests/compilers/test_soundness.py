@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import time
 from typing import NamedTuple
 
 import pytest
@@ -337,6 +338,22 @@ def test_nothing_is_stored_when_an_input_changes_during_the_compile(jobs, moment
             (folder / name).unlink(missing_ok=True)
         write(folder, files)
         assert plain.as_plain(job, command, folder).kind == "miss"
+
+
+def test_a_header_that_appears_just_after_the_preprocessors_run_is_not_overlooked(jobs):
+    for job in jobs:
+        files = {"a.c": "#include <v.h>\nint v = V;\n", "late/v.h": defines(1), "new.h": defines(2)}
+        folder = write(jobs.new_folder(), files | {"early/unused": ""})
+        time.sleep(0.1)  # A source that is newer than this is preprocessed twice anyway.
+        appears = 'case " $* " in *" -E "*) [ ! -e new.h ] || mv new.h early/v.h ;; esac'
+        command = [
+            script(folder / "gcc", f'/usr/bin/gcc "$@" || exit\n{appears}'),
+            "-Iearly",
+            "-Ilate",
+            "-c",
+            "a.c",
+        ]
+        assert job.compile(*command, cwd=folder).uncacheable == {"an input changed during the compile": 1}
 
 
 @pytest.mark.parametrize("language", ["cuda", "hip"])

@@ -60,7 +60,8 @@ class Recording:
         self._signatures = [files.signature(path) for path in self.inputs]
         self._written = [files.signature(path) for path in task.outputs]
         # The state must be that of the files which the scan saw, and the texts read above too.
-        if any(files.may_have_changed(signature, scanned_ns) for signature in self._signatures):
+        others = map(files.signature, set(searches.found_files(looked.text)).difference(self.inputs))
+        if any(files.may_have_changed(signature, scanned_ns) for signature in [*self._signatures, *others]):
             again = compile.scan(task.maps)
             if again != scan or any(_text_of(path) != text for path, text in self._texts.items()):
                 raise Uncacheable(CHANGED)

@@ -9,10 +9,13 @@ from __future__ import annotations
 
 import os
 import socket
+import struct
 import subprocess
+import sys
 from abc import ABC, abstractmethod
 from contextlib import suppress
 
+from cacheclient.context import processes
 from cacheclient.launcher import depfile
 from cacheclient.launcher.call import Call, decode, encode
 from cacheclient.launcher.errors import ToolFailed
@@ -107,6 +110,8 @@ class Tool(ABC):
         while True:
             with suppress(socket.timeout):
                 return channel.recv(1)
+            if self._process and self._process.poll() is not None:
+                return b""  # A daemon that it has started holds the other end.
             self._check_wanted()
 
     def _check_wanted(self) -> None:
@@ -202,5 +207,24 @@ class Sccache(Tool):
     def _run(self, **variables: str) -> bytes | None:
         self._call.note("sent", "sccache")
         arguments = ["-frandom-seed=" + self._key, "-c", EMPTY_SOURCE]
-        process = self._start(arguments, self._call.settings.folder, subprocess.DEVNULL, **variables)
+        if WINDOWS:
+            return self._finish(
+                self._start(arguments, self._call.settings.folder, subprocess.DEVNULL, **variables)
+            )
+        ours, theirs = socket.socketpair()  # Its end tells of the call's, with no polling.
+        with ours:
+            with theirs:
+                process = self._start(arguments, self._call.settings.folder, theirs.fileno(), **variables)
+            self._await(ours)
         return self._finish(process)
+
+    def _check_wanted(self) -> None:
+        """Also ends a daemon that is frozen. The call then passes as a miss, and the next starts another."""
+        super()._check_wanted()
+        if sys.platform == "linux":
+            with suppress(OSError), socket.socket(socket.AF_UNIX) as probe:
+                probe.setblocking(False)
+                probe.connect(self._environ["SCCACHE_SERVER_UDS"])
+                (pid,) = struct.unpack_from("i", probe.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+                if pid and processes.is_stopped(pid):
+                    processes.kill(pid)

@@ -98,7 +98,8 @@ class NvccCompile(Compile):
         own = depfile.Request(self.call.scratch("compile.d"), ["own"], True, False)
         request = self.dependencies or own
         listed = self._check_listing(request, scan)
-        if request.has_system_headers and len(set(listed)) != len(set(self._listed)):
+        has_all_passes = self._default_output().endswith((".o", ".obj"))
+        if request.has_system_headers and has_all_passes and len(set(listed)) != len(set(self._listed)):
             raise Uncacheable(base.CUT_SHORT)
         return listed if self.dependencies else []
 

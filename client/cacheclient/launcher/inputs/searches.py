@@ -104,7 +104,7 @@ def work_out(texts: Mapping[str, bytes], given: Given) -> Searches:
     sizes = {len(text) for text in texts.values()}
     copies = [
         path
-        for path in _files(_encode(folders, included))
+        for path in found_files(_encode(folders, included))
         if path not in was_read and real(path) not in was_read and os.path.getsize(path) in sizes
         if files.content_digest(path) in digests.values()
     ]
@@ -172,7 +172,8 @@ def _encode(folders: list[str], places: Iterable[str]) -> str:
     return "\n".join(["\t".join(folders), *("\t".join([group, *names]) for group, names in groups.items())])
 
 
-def _files(searches: str) -> list[str]:
+def found_files(searches: str) -> list[str]:
+    """The files that stand in the places, whether the compile has read them or not."""
     found = (f"{place.folder or '.'}/{name}" for place in survey(searches) for name in place.names)
     return list(dict.fromkeys(found))
 

@@ -158,6 +158,11 @@ CHANGES = {
     "an earlier folder for cl": shadow(
         "#include <v.h>", "late/v.h", "early/v.h", "/Brepro /Iearly /Ilate", "clang-cl-19"
     ),
+    "a large folder that is being written": Case(
+        "gcc -Iearly -Ilate -c a.c",
+        {"a.c": USES_V, "late/v.h": defines(1)} | {f"early/{number:060}.o": "" for number in range(400)},
+        {"early/v.h": defines(2)},
+    ),
     "beside the source": shadow('#include "v.h"', "late/v.h", "v.h"),
     "a folder that -Wp names": shadow("#include <v.h>", "late/v.h", "early/v.h", "-Wp,-Iearly -isystem late"),
     "a computed name": shadow("#define S(x) #x\n#include S(d/v.h)", "late/d/v.h", "d/v.h"),

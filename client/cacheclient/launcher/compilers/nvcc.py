@@ -129,7 +129,8 @@ class NvccCompile(Compile):
         if ("-MD" in given) == ("-MMD" in given):
             raise Uncacheable("dependency options that are missing or at odds")
         path = given.get("-MF") or os.path.splitext(self.output)[0] + ".d"
-        target = given.get("-MT") or self.output.replace(os.sep, "/")
+        named = values_of(self.options, Effect.OUTPUT) or [self._stem + (".obj" if names.WINDOWS else ".o")]
+        target = given.get("-MT") or named[-1].replace(os.sep, "/")
         return depfile.Request(path, [target], "-MD" in given, "-MP" in given)
 
 

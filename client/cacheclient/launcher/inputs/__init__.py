@@ -1,6 +1,7 @@
 """What a compile's result depends on, and whether that is still the same.
 
-files        digests and listings, which are remembered while a file does not change
+files        digests, which are remembered while a file does not change
+listings     the same for what folders hold
 roots        the folders that differ between runners, and text without their names
 directives   what the text of a source says about other files
 searches     where the compile looked for headers

@@ -1,4 +1,4 @@
-"""Digests of files and listings of folders. Each is remembered for as long as its file does not change."""
+"""Digests of files. Each is remembered for as long as its file does not change."""
 
 from __future__ import annotations
 
@@ -6,29 +6,15 @@ import errno
 import hashlib
 import os
 import stat
-import sys
 import tempfile
 import time
-from collections.abc import Iterable
-from typing import NamedTuple
 
 from cacheclient.launcher.call import decode, encode
 from cacheclient.launcher.inputs.roots import Roots
 
-FOLDS_CASE = sys.platform in ("win32", "darwin")
 _MOST_REMEMBERED = 100_000
 _SECOND = 1_000_000_000
-
-
-class Listing(NamedTuple):
-    names: frozenset[str]
-    files: frozenset[str]
-    links: frozenset[str]
-
-
-_EMPTY = Listing(frozenset(), frozenset(), frozenset())
 _digests: dict[tuple[tuple[int, ...], Roots | None], str] = {}
-_listings: dict[tuple[int, ...], Listing] = {}
 
 
 def digest(*parts: object) -> str:
@@ -93,31 +79,3 @@ def read_anonymous(descriptor: int) -> bytes:
     with open(descriptor, "rb", buffering=0, closefd=False) as file:
         file.seek(0)
         return file.readall()
-
-
-def listing(folder: str) -> Listing:
-    """Empty when there is no such folder. Names are in lower case where the system ignores case."""
-    before = signature(folder or ".")
-    if not before:
-        return _EMPTY
-    if known := _listings.get(before):
-        return known
-    now = time.time_ns()
-    try:
-        entries = list(os.scandir(folder or "."))
-    except (NotADirectoryError, FileNotFoundError):
-        return _EMPTY
-    found = Listing(
-        _names(entries),
-        _names(entry for entry in entries if not entry.is_dir(follow_symlinks=False)),
-        _names(entry for entry in entries if entry.is_symlink()),
-    )
-    if not may_have_changed(before, now):
-        if len(_listings) > _MOST_REMEMBERED // 50:
-            _listings.clear()
-        _listings[before] = found
-    return found
-
-
-def _names(entries: Iterable[os.DirEntry[str]]) -> frozenset[str]:
-    return frozenset(entry.name.lower() if FOLDS_CASE else entry.name for entry in entries)

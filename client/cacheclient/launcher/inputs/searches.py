@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 from cacheclient.launcher.inputs import directives, files
 from cacheclient.launcher.inputs.directives import Header
+from cacheclient.launcher.inputs.listings import FOLDS_CASE, listing
 from cacheclient.launcher.names import WINDOWS
 
 _MOST_REMEMBERED = 20_000
@@ -60,26 +61,21 @@ class Searches(NamedTuple):
 def survey(searches: str) -> list[Found]:
     """One listing for each folder is far cheaper than one stat for each name in each search folder."""
     first, *groups = searches.split("\n")
-    search = [(number, root, files.listing(root)) for number, root in enumerate(first.split("\t"))]
+    search = [(number, root, listing(root)) for number, root in enumerate(first.split("\t"))]
     found = []
     for group, line in enumerate(groups):
         folder, *names = line[1:].split("\t")
         if line.startswith("="):
-            places = [(-1, folder, files.listing(folder))]
+            places = [(-1, folder, listing(folder))]
         elif not folder:
             places = search
         else:
-            top = (folder.lower().replace("\\", "/") if files.FOLDS_CASE else folder).partition("/")[0]
-            paths = [(n, f"{root}/{folder}") for n, root, held in search if top in held.names or top in ".."]
-            places = [(number, path, files.listing(path)) for number, path in paths]
-        for number, place, listing in places:
-            held = listing.files.intersection(names)
-            if held and listing.links:
-                held -= {
-                    name for name in held & listing.links if not os.path.isfile(os.path.join(place, name))
-                }
-            if held:
-                found.append(Found(group, number, place, sorted(held)))
+            top = (folder.lower().replace("\\", "/") if FOLDS_CASE else folder).partition("/")[0]
+            paths = [(n, f"{root}/{folder}") for n, root, held in search if held.may_hold(top) or top in ".."]
+            places = [(number, path, listing(path)) for number, path in paths]
+        for number, place, held in places:
+            if there := held.files_among(place, names):
+                found.append(Found(group, number, place, there))
     return found
 
 
@@ -181,7 +177,7 @@ def found_files(searches: str) -> list[str]:
 def _split(path: str) -> tuple[str, str]:
     """The folder, and the name as a listing has it. os.path.split would take most of the time here."""
     folder, slash, name = (path.replace("\\", "/") if WINDOWS else path).rpartition("/")
-    return folder or slash, name.lower() if files.FOLDS_CASE else name
+    return folder or slash, name.lower() if FOLDS_CASE else name
 
 
 def _comparable(path: str) -> str:

@@ -16,6 +16,10 @@ _LARGE_FOLDER = 16 << 10  # Its own size in bytes, at several hundred names.
 _BUSY_NS = 5_000_000_000
 
 
+def _names(entries: Iterable[os.DirEntry[str]]) -> frozenset[str]:
+    return frozenset(entry.name.lower() if FOLDS_CASE else entry.name for entry in entries)
+
+
 class Listing:
     def __init__(self, entries: list[os.DirEntry[str]]) -> None:
         self._names = _names(entries)
@@ -70,7 +74,3 @@ def listing(folder: str) -> Listing:
 def _is_file(folder: str, name: str) -> bool:
     path = f"{folder or '.'}/{name}"
     return os.access(path, os.F_OK) and not os.path.isdir(path)
-
-
-def _names(entries: Iterable[os.DirEntry[str]]) -> frozenset[str]:
-    return frozenset(entry.name.lower() if FOLDS_CASE else entry.name for entry in entries)

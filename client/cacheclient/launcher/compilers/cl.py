@@ -39,7 +39,8 @@ class ClCompile(Compile):
         base.require_compile(options)
         # Even a compile that is not cached gets /Z7: a precompiled header and its users have to agree.
         options = cl.embed_debug_info(options) if call.settings.rewrite_debug else options
-        call.plain = _command(call, words_of(options), "plain")
+        # The plain command may run after this call's scratch folder has passed to the next.
+        call.plain = _command(call, words_of(options), "plain-" + os.urandom(6).hex())
         # With VS_UNICODE_OUTPUT, cl writes to a pipe of MSBuild's, where nothing can record it.
         call.forget_variables("CL", "_CL_", "VS_UNICODE_OUTPUT")
         options = cl.lift_dependency_options(options)

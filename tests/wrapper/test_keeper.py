@@ -1,6 +1,9 @@
 """An agent that dies or freezes is replaced, and its queue is sent all the same."""
 
+import os
 import signal
+import subprocess
+import sys
 
 import pytest
 
@@ -55,6 +58,21 @@ def test_a_dead_keeper_is_replaced_and_a_frozen_agent_does_not_hold_stop(runner)
     job.agent.send_signal(signal.SIGSTOP)
     assert "not answer" in the_warning(job.stop())
     wait_for(runner.is_clean, timeout=10)
+
+
+@pytest.mark.parametrize(("script", "ticks"), [("sleep 60", 12), ("while :; do :; done", 80)])
+def test_a_silent_agent_that_wants_a_processor_gets_longer(script, ticks):
+    watch = "import sys; from cacheclient.job import keeper; keeper._TICK = 0.01\n"
+    watch += "print(keeper._watch(int(sys.argv[1]), []), flush=True); import os; os._exit(0)"
+    with subprocess.Popen(
+        ["sh", "-c", f"echo; exec sh -c '{script}'"], stdout=subprocess.PIPE, start_new_session=True
+    ) as agent:
+        agent.stdout.readline()
+        command = [sys.executable, "-c", watch, str(agent.pid)]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as keeper:
+            silence = float(keeper.stdout.readline())
+        os.killpg(agent.pid, signal.SIGKILL)
+    assert ticks <= round(100 * silence) <= ticks + 60
 
 
 def test_an_agent_that_dies_again_and_again_is_given_up(runner):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from cacheclient.agent.spool import Body, Read, read_exactly
+from cacheclient.agent.spool import Body, NoRoomError, Read, read_exactly
 from cacheclient.server.session import Session
 from cacheserver.protocol import batch
 from cacheserver.protocol.scopes import Address
@@ -54,6 +54,21 @@ def read_batch(
         if answer is None or index != len(keys) - 1:
             raise session.pool.bad_reply()
     yield answer
+
+
+def read_small(session: Session, address: Address, key: str, limit: int) -> tuple[bytes, int]:
+    """An entry in memory, and its place in the chain. One that is over the limit counts as missing."""
+
+    def receive(read: Read, size: int) -> Body:
+        if size > limit:
+            raise NoRoomError
+        return Body(size, [read_exactly(read, size)])
+
+    try:
+        (answer,) = read_batch(session, address, [key], receive)
+    except NoRoomError:
+        return b"", batch.MISSING
+    return b"".join(answer.bodies[0].chunks()) if answer.bodies else b"", answer.position
 
 
 def peek(session: Session, address: Address, key: str) -> batch.Frame:

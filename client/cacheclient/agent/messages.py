@@ -55,6 +55,7 @@ class Setup(NamedTuple):
     owner: int  # The process whose end is the job's end, or 0.
     is_detached: bool = False  # Whether it outlives the wrapper's command, and so can be forgotten.
     former_cuda: str = ""  # One of `cuda_versions`, which is read when the job's own misses.
+    tool_version: str = ""
     handover: Handover | None = None
 
     @staticmethod
@@ -86,6 +87,16 @@ class Ready(NamedTuple):
         return from_json(Ready, data)._replace(addresses=addresses)
 
 
+class Cause(NamedTuple):
+    """Why some files missed. These fields are in the JSON report."""
+
+    kind: str
+    subject: str  # The header, macro, option or variable, where the kind has one.
+    text: str
+    files: int
+    seconds: float
+
+
 class JobReport(NamedTuple):
     """A finished job, as the server's status page takes it."""
 
@@ -104,6 +115,7 @@ class JobReport(NamedTuple):
     host_seconds_saved: float = 0
     shared: int = 0
     seconds_waited: float = 0
+    causes: Sequence[Cause] = ()
 
 
 class Finish(NamedTuple):
@@ -157,6 +169,8 @@ class Status(NamedTuple):
     wrong_writers: Sequence[str] = ()  # The ids of the tokens that stored what --verify found to be wrong.
     fault: str = ""
     slowness: str = ""
+    causes: Sequence[Cause] = ()
+    accident: str = ""  # A warning about the costliest cause.
     page: str = ""  # The URL of the job's page on the server.
     refusal: str = ""  # Why the OIDC token bought nothing.
     sharing: Sharing | None = None
@@ -165,16 +179,20 @@ class Status(NamedTuple):
     def decode(data: Any) -> Status:
         sharing = data.get("sharing")
         return from_json(Status, data)._replace(
-            sharing=sharing and from_json(Sharing, sharing), transfers=from_json(Transfers, data["transfers"])
+            sharing=sharing and from_json(Sharing, sharing),
+            transfers=from_json(Transfers, data["transfers"]),
+            causes=[from_json(Cause, cause) for cause in data.get("causes", [])],
         )
 
 
 def to_json(value: Any) -> Any:
-    """Turns records, however they are nested in records and dictionaries, into what `json` can write."""
+    """Turns records, however they are nested, into what `json` can write."""
     if hasattr(value, "_asdict"):
         value = value._asdict()
     if isinstance(value, dict):
         return {name: to_json(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [to_json(item) for item in value]
     return value
 
 

@@ -12,9 +12,9 @@ import time
 from collections.abc import Collection
 
 from cacheclient.agent import lists
-from cacheclient.agent.batches import Answer, read_batch
+from cacheclient.agent.batches import Answer, read_batch, read_small
 from cacheclient.agent.ledger import Ledger
-from cacheclient.agent.spool import Body, NoRoomError, Read, Spool, SpoolError, disk_size, read_exactly
+from cacheclient.agent.spool import Body, NoRoomError, Read, Spool, SpoolError, disk_size
 from cacheclient.agent.threads import spawn
 from cacheclient.errors import ServerError
 from cacheclient.server.backoff import Backoff
@@ -231,13 +231,4 @@ class Prefetcher:
                 self._bytes += size
 
     def _read(self, address: Address, key: str) -> tuple[bytes, int]:
-        def receive(read: Read, size: int) -> Body:
-            if size > lists.MAX_BYTES:
-                raise _OverBudgetError
-            return Body(size, [read_exactly(read, size)])
-
-        try:
-            (answer,) = read_batch(self._session, address, [key], receive)
-        except _OverBudgetError:
-            return b"", batch.MISSING
-        return b"".join(answer.bodies[0].chunks()) if answer.bodies else b"", answer.position
+        return read_small(self._session, address, key, lists.MAX_BYTES)

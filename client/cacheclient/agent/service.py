@@ -12,6 +12,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from cacheclient.agent import account, folders, helper_front, verified
+from cacheclient.agent.causes.history import History
 from cacheclient.agent.channel import Channel
 from cacheclient.agent.http_front import Control, HttpFront
 from cacheclient.agent.listeners import Listeners
@@ -53,6 +54,7 @@ class Agent:
         for cuda, channel in self._channels.items():
             if cuda != setup.former_cuda:
                 channel.start_prefetch()
+        self._history = History(shared, self._cuda, setup.origin.job_name, setup.tool_version)
         control: Control = {
             "ping": lambda _: None,
             "check": lambda _: to_json(self._check()),
@@ -105,6 +107,11 @@ class Agent:
             channel.prefetcher.stop()
         closing = [spawn(channel.save_list) for channel in self._channels.values()]
         closing += [spawn(channel.report_use) for channel in self._channels.values()]
+        self._history.conclude(self._folder / "build", 0 if is_down else _LAST_CHANCE)
+        closing.append(spawn(self._history.save))
+        explaining = time.monotonic() - started
+        shared.account.charge(explaining)
+        started, affordable = started + explaining, max(affordable - explaining, _LAST_CHANCE)
         if request.report:
             closing.append(spawn(self._report_job, request.report))
         # A package takes minutes to build, and a job that only builds packages saves nothing to pay with.
@@ -179,6 +186,7 @@ class Agent:
             errors=report.errors + sum(status.errors.values()),
             seconds_saved=status.seconds_saved,
             write_only=self.shared.options.write_only,
+            causes=[cause._replace(subject=cause.subject or cause.text) for cause in status.causes[:20]],
         )
         if status.sharing:
             report = report._replace(
@@ -192,7 +200,7 @@ class Agent:
             )
         with suppress(ServerError):  # Only a line on the status page is lost.
             path = f"/api/v1/jobs/{self._session.address(self._cuda).prefix()}"
-            content, headers = json.dumps(report._asdict()).encode(), {"Content-Type": "application/json"}
+            content, headers = json.dumps(to_json(report)).encode(), {"Content-Type": "application/json"}
             with self._session.request("POST", path, content, headers) as response:
                 if job_id := response.getheader(JOB_HEADER):
                     self._page = f"{self.shared.options.server}/?job={quote(job_id)}"
@@ -213,6 +221,8 @@ class Agent:
             packages_missed=ledger.counts["packages_missed"],
             fault=ledger.first_fault,
             slowness=ledger.slowness,
+            causes=self._history.causes,
+            accident=self._history.accident,
             page=self._page,
             sharing=self._turns.figures() if self._turns else None,
             refusal=str(self._session.refusal or ""),

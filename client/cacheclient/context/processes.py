@@ -109,6 +109,14 @@ def is_stopped(pid: int) -> bool:
     return process is not None and process.state == "T"
 
 
+def is_runnable(pid: int) -> bool:
+    """Whether one of its threads runs, or waits only for a processor. Only Linux tells."""
+    with suppress(OSError):
+        threads = [_from_proc(int(name)) for name in os.listdir(f"/proc/{pid}/task")]
+        return any(thread and thread.state == "R" for thread in threads)
+    return False
+
+
 def _from_proc(pid: int) -> Process | None:
     try:
         with open(f"/proc/{pid}/stat", "rb") as file:

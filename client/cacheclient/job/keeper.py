@@ -16,6 +16,7 @@ from cacheclient.context import processes
 
 _TICK = 0.25
 _TICKS_STOPPED, _TICKS_SILENT = 2, 12  # Ticks, not seconds: a machine that sleeps stops both processes.
+_TICKS_STARVED = 80  # On an overloaded machine a healthy agent can wait long for a processor.
 
 
 def main(folder: str) -> None:
@@ -40,11 +41,13 @@ def _watch(pid: int, latest_beat: deque[bytes]) -> float:
         ended.set()
 
     threading.Thread(target=listen, daemon=True).start()
-    silent = 0
+    silent = idle = 0  # Ticks since the last beat, and since the agent last wanted a processor too.
     while not ended.wait(_TICK):
         silent = 0 if heard.is_set() else silent + 1
         heard.clear()
-        if silent >= _TICKS_SILENT or (silent >= _TICKS_STOPPED and processes.is_stopped(pid)):
+        idle = idle + 1 if silent and not processes.is_runnable(pid) else 0
+        is_stopped = silent >= _TICKS_STOPPED and processes.is_stopped(pid)
+        if is_stopped or idle >= _TICKS_SILENT or silent >= _TICKS_STARVED:
             return (silent + 1) * _TICK
     return 0
 

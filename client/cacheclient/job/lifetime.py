@@ -10,6 +10,7 @@ from contextlib import suppress
 
 from cacheclient import build
 from cacheclient.agent import folders
+from cacheclient.agent.causes.noted import uncacheable_seconds
 from cacheclient.agent.folders import JOB_VARIABLE
 from cacheclient.agent.messages import Finish, JobReport, Setup, Status
 from cacheclient.context import processes
@@ -90,6 +91,7 @@ def _connect(
         owner=os.getpid() if command else _job_process(environ),
         is_detached=not command,
         former_cuda=scopes.former,
+        tool_version=str(tool),
     )
     ready = agent.configure(setup)
     remotes = {
@@ -133,9 +135,11 @@ def stop_job(job: Job, credentials: Credentials, drain_timeout: float | None) ->
     """Leaves nothing of the job behind. With no timeout, uploads get the time that the job can afford."""
     tally, seconds = build.Tally(), time.time() - job.started
     status: Status | None = None
+    plain_seconds: dict[str, float] = {}
     try:
         if job.folder and job.port:
             tally = build.tally(job.folder)
+            plain_seconds = uncacheable_seconds(job.folder / "build")
             request = Finish(
                 _LONGEST_DRAIN if drain_timeout is None else drain_timeout,
                 insists=drain_timeout is not None or job.options.write_only,
@@ -157,7 +161,7 @@ def stop_job(job: Job, credentials: Credentials, drain_timeout: float | None) ->
             else:
                 _kill_agent(job)
                 folders.erase(job.folder)
-    return summarise(job, tally, status, seconds)
+    return summarise(job, tally, status, seconds, plain_seconds)
 
 
 def _with_last_agent(job: Job, credentials: Credentials) -> Job:

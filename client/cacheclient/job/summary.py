@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ from cacheclient.job.record import Job
 from cacheserver.protocol.units import format_duration, format_percent, format_size
 
 _NOTICEABLE = 1.0  # Seconds.
+_RANKED = 8
 
 
 class Summary(NamedTuple):
@@ -38,6 +39,8 @@ class Summary(NamedTuple):
     tied: dict[str, int]
     verify: dict[str, Any]
     uncacheable: dict[str, int]
+    uncacheable_seconds: dict[str, float]
+    causes: list[dict[str, Any]]
     errors: dict[str, int]
     seconds: float
     seconds_saved: float
@@ -50,8 +53,10 @@ class Summary(NamedTuple):
     shared: dict[str, float] | None
 
 
-def summarise(job: Job, tally: Tally, status: Status | None, seconds: float) -> Summary:
-    """`status` is the agent's last, and None without an agent."""
+def summarise(
+    job: Job, tally: Tally, status: Status | None, seconds: float, plain_seconds: dict[str, float]
+) -> Summary:
+    """`status` is the agent's last, and None without an agent. `plain_seconds` are by reason."""
     status = status or Status(job.origin.ref, chain=[], errors={})
     fault = _first_fault(job, tally, status)
     return Summary(
@@ -80,6 +85,8 @@ def summarise(job: Job, tally: Tally, status: Status | None, seconds: float) -> 
             },
         },
         uncacheable=tally.uncacheable,
+        uncacheable_seconds=plain_seconds,
+        causes=[cause._asdict() for cause in status.causes],
         errors={**tally.errors, **status.errors},
         seconds=round(seconds, 3),
         seconds_saved=round(status.seconds_saved, 3),
@@ -131,6 +138,8 @@ def _warnings(job: Job, tally: Tally, status: Status, fault: str | None) -> list
             f"the token {writer} stored a wrong entry, and `{purge}` removes all that it has stored"
         )
     warnings += job.warnings
+    if status.accident:
+        warnings.append(status.accident)
     if job.origin.run_id and not (status.can_write or job.origin.read_only):
         warnings.append(
             f"this job may not store for run {job.origin.run_id}: its token must write {status.ref}, an OIDC "
@@ -174,6 +183,10 @@ def publish(summary: Summary, report: str | None, environ: Mapping[str, str]) ->
         say(_title(summary))
         for label, text in _rows(summary):
             print(plain(f"  {label:<12} {text}"), file=sys.stderr)
+        for heading, costs in _rankings(summary):
+            print(f"  {heading}", file=sys.stderr)
+            for time, files, text in costs:
+                print(plain(f"  {time:>10} {files:>11}  {text}"), file=sys.stderr)
     for note in summary.notes:
         say(f"note: {note}")
     for warning in summary.warnings:
@@ -208,6 +221,9 @@ def markdown(summary: Summary) -> str:
     rows = _rows(summary) + [("warning", text) for text in summary.warnings]
     rows += [("note", text) for text in summary.notes]
     table = "".join(f"| {escaped(label)} | {escaped(text)} |\n" for label, text in rows)
+    for heading, costs in _rankings(summary):
+        table += f"\n| | | {heading} |\n|--:|--:|---|\n"
+        table += "".join(f"| {time} | {files} | {escaped(text)} |\n" for time, files, text in costs)
     return f"\n### Compile cache\n\n{escaped(_title(summary))}\n\n| | |\n|---|---|\n{table}\n"
 
 
@@ -238,8 +254,6 @@ def _rows(summary: Summary) -> list[tuple[str, str]]:
     if any((verify := summary.verify).values()):
         others = f"; not compared: {_listed(verify['not_compared'])}" if verify["not_compared"] else ""
         rows.append(("verified", f"{verify['same']} the same, {verify['different']} different{others}"))
-    if summary.uncacheable:
-        rows.append(("uncacheable", _listed(summary.uncacheable)))
     moved = summary.transfers
     if moved["downloaded_bytes"] or moved["uploaded"] or moved["dropped"]:
         text = f"{format_size(moved['downloaded_bytes'])} down, {format_size(moved['uploaded_bytes'])} up"
@@ -251,6 +265,31 @@ def _rows(summary: Summary) -> list[tuple[str, str]]:
     if summary.page:
         rows.append(("page", summary.page))
     return rows
+
+
+def _rankings(summary: Summary) -> Iterator[tuple[str, list[tuple[str, str, str]]]]:
+    """Headings, each with its costliest causes as time, files and text."""
+    missed = [(cause["seconds"], cause["files"], cause["text"]) for cause in summary.causes]
+    plainly = [
+        (summary.uncacheable_seconds.get(text, 0), count, text) for text, count in summary.uncacheable.items()
+    ]
+    for what, costs in (("missed", missed), ("uncacheable", plainly)):
+        if not costs:
+            continue
+        costs.sort(reverse=True)
+        seconds, files = sum(cost[0] for cost in costs), sum(cost[1] for cost in costs)
+        if len(rest := costs[_RANKED:]) > 1:
+            costs[_RANKED:] = [
+                (sum(c[0] for c in rest), sum(c[1] for c in rest), f"{len(rest)} other causes")
+            ]
+        verb = "" if what == "missed" else "was " if files == 1 else "were "
+        yield (
+            f"why {files} {verb}{what} ({format_duration(seconds)} of compiling)",
+            [
+                (format_duration(time), f"{count} file{'s' * (count != 1)}", text)
+                for time, count, text in costs
+            ],
+        )
 
 
 def _listed(counts: Mapping[str, int]) -> str:

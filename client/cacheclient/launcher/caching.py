@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 import random
 import shlex
+import time
 from contextlib import closing, suppress
 
-from cacheclient.launcher import compilers, debugging, depfile, names, rust, verifying
+from cacheclient.launcher import compilers, debugging, depfile, names, notes, rust, verifying
 from cacheclient.launcher.call import Call, Plain, Served, encode
 from cacheclient.launcher.compilers.base import Scan
 from cacheclient.launcher.errors import Abandoned, NotACompile, ToolFailed, Uncacheable
@@ -88,7 +89,9 @@ def _compile(task: Task, tool: Tool, key: str, scan: Scan, scanned_ns: int) -> S
     call = task.call
     recording = Recording(task, scan, scanned_ns)
     prefix = shlex.split(call.environ.get("CCACHE_PREFIX", "")) if isinstance(tool, Ccache) else []
+    started = time.monotonic()
     result = call.compile([*prefix, *task.compile.command(task.maps)])
+    ended = time.monotonic()
     if result.status != 0:  # The launcher's additions to the command may be the cause.
         return Plain(Event("error", "a compile failed through the launcher, and passed plainly"))
     try:
@@ -98,11 +101,13 @@ def _compile(task: Task, tool: Tool, key: str, scan: Scan, scanned_ns: int) -> S
         debugging.write_key(task, made.needs)
         tool.store(made.encode(), recording.portable_inputs())
         call.note("miss", _language(task))
+        notes.note_compile(task, made, ended - started)
         for condition in made.needs.conditions:
             if condition.startswith("folder ") and not task.is_exact:
                 call.note("tied", condition.partition(" ")[2])
     except Uncacheable as reason:
         call.note("uncacheable", str(reason))
+        notes.note_plain(call.settings.folder, started, ended, str(reason))
     except (ToolFailed, OSError) as error:
         call.note(*_fault(call, error))
     return Served(result.stdout, result.stderr)
@@ -126,6 +131,7 @@ def _deliver(task: Task, found: Receipt, outputs: str) -> Served:
     os.chmod(outputs, 0o666 & ~umask)
     os.replace(outputs, compile.output)
     task.call.note("hit", _language(task))
+    notes.note_compile(task, found)
     return Served(encode(reveal(found.stdout)), encode(reveal(found.stderr)))
 
 
@@ -155,6 +161,7 @@ def _verify(task: Task, tool: Tool, found: Receipt) -> Served | Plain:
         _write(tool.outputs, b"".join(fresh))
         tool.store(made.encode(), recording.portable_inputs())
     call.note("miss" if verdict is verifying.Verdict.DIFFERENT else "hit", _language(task))
+    notes.note_compile(task, made)
     return Served(result.stdout, result.stderr)
 
 

@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 from collections.abc import Mapping
 from contextlib import closing
 
@@ -54,6 +55,7 @@ def _launch(command: list[str], environ: dict[str, str]) -> int:
         return _run(command, environ)
 
     from cacheclient.launcher.caching import serve  # Outside a job, its imports would only cost time.
+    from cacheclient.launcher.notes import note_plain
     from cacheclient.launcher.turns import Turn
 
     call = _OwnCall(job, command, environ_for_compilers(environ))
@@ -66,9 +68,12 @@ def _launch(command: list[str], environ: dict[str, str]) -> int:
             return 0
         with closing(Turn(call)) as turn:
             turn.take_slot_for_plain_command()
+            started = time.monotonic()
             status = _run(call.plain, call.environ)
         if status == 0 and ending.event:
             call.note(*ending.event)
+            if ending.event.kind == "uncacheable":
+                note_plain(job.folder, started, time.monotonic(), ending.event.text)
         return status
     finally:
         shutil.rmtree(call.scratch_folder, ignore_errors=True)

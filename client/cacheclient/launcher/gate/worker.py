@@ -15,12 +15,13 @@ from cacheclient.launcher.caching import serve
 from cacheclient.launcher.call import Call, Plain, Result, Served, decode, encode, environ_for_compilers
 from cacheclient.launcher.errors import Abandoned
 from cacheclient.launcher.inputs import files
-from cacheclient.launcher.settings import EVENTS, Settings
+from cacheclient.launcher.settings import EVENTS, PLAIN, Event, Settings
 from cacheclient.launcher.turns import Turn
 
 # The launcher reaches the first four through /proc, by these numbers.
 _REQUESTS, _SCRIPT, _STDOUT, _STDERR, _REPLIES = 3, 4, 5, 6, 7
 _POLL_SECONDS = 0.5
+_UPTIME = "/proc/uptime"
 
 
 class _Environments(NamedTuple):
@@ -122,8 +123,17 @@ class _GateCall(Call):
             if ending.event:
                 events = shlex.quote(os.path.join(self.settings.folder, EVENTS))
                 noting = f"{{ printf %s {shlex.quote(ending.event.line())} >>{events}; }} 2>/dev/null"
-                lines[1:] = [f"{command} || exit", noting, "exit 0"]
+                lines[1:] = [f"{command} || exit", noting, self._timing(ending.event), "exit 0"]
         self._launcher.run("end", "_cc_end() {\n" + "\n".join(lines) + "\n}\n")
+
+    def _timing(self, event: Event) -> str:
+        """Commands that do what `notes.note_plain` does. The uptime is a clock that a shell can read."""
+        if event.kind != "uncacheable" or not os.access(_UPTIME, os.R_OK):
+            return ""
+        started, reason = decode(_read(_UPTIME)).split()[0], shlex.quote(" ".join(event.text.split()))
+        path = shlex.quote(os.path.join(self.settings.folder, PLAIN))
+        noting = f"printf '%s\\t%s\\t%s\\n' {started} \"$_cc_now\" {reason} >>{path}"
+        return f"{{ read -r _cc_now _cc_line <{_UPTIME} && {noting}; }} 2>/dev/null"
 
     def _changes(self) -> str:
         """Commands that turn the launcher's environment into the compiler's."""

@@ -189,14 +189,13 @@ def test_dependency_files_keep_their_paths(family, paths, phony):
     ],
 )
 def test_the_names_that_has_include_asks_about(text, names):
-    probed = directives.probed({"a.c": text.encode()})
-    assert {header.name for headers in probed.values() for header in headers} == names
+    assert {header.name for header in directives.probed([text.encode()])} == names
 
 
 @pytest.mark.parametrize("text", ["#if __has_include(S(a))", "#define N S(a)\n#if __has_include(N)"])
 def test_a_computed_name_in_has_include_is_uncacheable(text):
     with pytest.raises(Uncacheable):
-        directives.probed({"a.c": text.encode()})
+        directives.probed([text.encode()])
 
 
 @pytest.mark.parametrize(

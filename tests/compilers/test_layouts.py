@@ -13,9 +13,10 @@ ASSERTS = "#include <assert.h>\nvoid {}(int n) {{ assert(n); }}\n"
 RUNNERS = (("one", "misses"), ("the/other-one", "hits"))
 
 
-@pytest.mark.parametrize("which", BOTH_TOOLS)
-@pytest.mark.parametrize("unity", ["OFF", "ON"])
-def test_a_build_in_the_runners_temporary_folder_hits(start_job, tmp_path, which, unity):
+@pytest.mark.parametrize(
+    ("which", "unity", "is_told"), [(CCACHE, "OFF", False), (CCACHE, "ON", True), (SCCACHE, "ON", True)]
+)
+def test_a_build_in_the_runners_temporary_folder_hits(start_job, tmp_path, which, unity, is_told):
     lists = (
         LISTS.format("C", "a.c b.c") + "configure_file(v.in v.h)\ninclude_directories(${CMAKE_BINARY_DIR})\n"
     )
@@ -26,9 +27,9 @@ def test_a_build_in_the_runners_temporary_folder_hits(start_job, tmp_path, which
         "v.in": "int v;\n",
     }
     for runner, kind in RUNNERS:
-        workspace = write(tmp_path / runner / "work", files)
+        workspace = write(tmp_path / runner / "work", files | {".git/unused": ""})
         temporary = write(tmp_path / f"temp-{kind}", {"unused": ""})
-        job = start_job(which, "--checkout", workspace, checkout=temporary)
+        job = start_job(which, *(["--checkout", workspace] if is_told else []), checkout=temporary)
         job.run(tool("cmake"), "-G", "Ninja", "-S", workspace, "-B", "b", f"-DCMAKE_UNITY_BUILD={unity}")
         outcome = job.run("ninja", "-C", "b")
         assert getattr(outcome, kind).total() == (1 if unity == "ON" else 2)

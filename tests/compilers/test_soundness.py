@@ -176,6 +176,12 @@ CHANGES = {
     "__has_include of a pasted name": probe("HAVE(v)", "#define HAVE(x) __has_include(<x.h>)\n")._replace(
         reason="computed"
     ),
+    "__has_include in another file's macro": Case(
+        "gcc -c s/a.c",
+        {"s/a.c": '#include "../h/h.h"\n' + PROBES % "HAVE", "h/h.h": '#define HAVE __has_include("v.h")\n'},
+        {"s/v.h": ""},
+    ),
+    "assembly with a dependency option": Case("gcc -MD -c a.s", {"a.s": "one:\n"}, {"a.s": "two:\n"}),
     "a copy under #pragma once": Case(
         "gcc -c a.c",
         {"a.c": '#include "x.h"\n#include "y.h"\n', "x.h": "#pragma once\n", "y.h": "#pragma once\n"},

@@ -34,10 +34,10 @@ class Task:
         self.compile, self.call = compile, compile.call
         call, toolchain = compile.call, compile.toolchain
         self._words = "\0".join(compile.key_words())
-        installed = [Root(roots.TOOLKIT, toolchain.toolkit), Root(roots.COMPILER, toolchain.home)]
-        self.roots = roots.find(
-            self._checkouts(), call.cwd, self._words, compile.values(Effect.FOLDER), installed
-        )
+        checkouts = self._checkouts()
+        others = [Root(roots.TOOLKIT, toolchain.toolkit), Root(roots.COMPILER, toolchain.home)]
+        others.insert(0, roots.repository(compile.source, checkouts, call.cwd))
+        self.roots = roots.find(checkouts, call.cwd, self._words, compile.values(Effect.FOLDER), others)
         self.circumstances = Circumstances(self.roots, call.environ, compile.output, compile.string_macros)
         stem = os.path.splitext(compile.output)[0]
         self.outputs = [compile.output, *(stem + suffix for suffix in toolchain.side_outputs)]
@@ -71,7 +71,8 @@ class Task:
     def is_installed(self, path: str) -> bool:
         """Whether a file came with the system, a compiler or a package, and is not the project's."""
         role = self.roots.role_of(path)
-        return not role.startswith((roots.CHECKOUT, roots.BUILD)) if role else roots.is_the_systems(path)
+        own = (roots.CHECKOUT, roots.BUILD, roots.REPOSITORY)
+        return not role.startswith(own) if role else roots.is_the_systems(path)
 
     def _parts(self) -> KeyParts:
         call, compile, hide = self.call, self.compile, self.roots.hide

@@ -180,7 +180,7 @@ class Compile(ABC):
             pass
 
     def _check_listing(self, request: depfile.Request, scan: Scan) -> list[str]:
-        rule = depfile.parse(os.fsdecode(files.read(request.path)))
+        rule = depfile.parse(os.fsdecode(files.read(request.path))) if os.path.isfile(request.path) else None
         if rule is None:
             raise Uncacheable(CUT_SHORT)
         if depfile.parse(depfile.render(self.toolchain.family, request, rule.prerequisites)) != rule:

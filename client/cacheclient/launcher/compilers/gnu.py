@@ -69,6 +69,10 @@ class GnuCompile(Compile):
         """clang makes the names of a device's static symbols from the whole command line."""
         return self._is_for_a_device
 
+    def records_options(self) -> bool:
+        """Without a preprocessor, clang's messages name each dependency option as unused."""
+        return self._kind in _NOT_PREPROCESSED or super().records_options()
+
     def command(self, maps: dict[str, str]) -> list[str]:
         return [self.call.compiler, *self._map_words(maps), *words_of(self.options)]
 
@@ -140,7 +144,7 @@ class GnuCompile(Compile):
 
     def _dependencies(self) -> depfile.Request | None:
         given = [option for option in self.options if option.effect is Effect.DEPENDENCIES]
-        if not given:
+        if not given or self._kind in _NOT_PREPROCESSED:
             return None
         is_gcc = self.toolchain.family == "gcc"
         through_preprocessor = any(option.name.startswith("-Wp,") for option in given)

@@ -7,7 +7,7 @@ most.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -20,8 +20,8 @@ _NAME = rb'([<"])([^<>"\t\r\n\0]+)[>"]'
 # Each pattern starts with a literal, which makes its search fast.
 _INCLUDE = re.compile(rb"include(?:_next)?(?:\s|\\|/\*.*?\*/)*" + _NAME)
 _IMPORT = re.compile(rb"#[ \t]*import[ \t]*" + _NAME)
-_COMPUTED_INCLUDE = re.compile(rb"#[ \t]*include(?:_next)?[ \t]+[A-Za-z_]")
-_EMBED = re.compile(rb'#[ \t]*embed[ \t]*[<"A-Z_]')
+_COMPUTED_INCLUDE = re.compile(rb"#(?:\s|\\|/\*.*?\*/)*include(?:_next)?\b(?:\s|\\|/\*.*?\*/)+[A-Za-z_]")
+_EMBED = re.compile(rb'#[ \t]*embed[ \t]*[<"A-Za-z_]|__has_embed[ \t]*\([ \t]*[<"A-Z]')
 _DEPENDENCY = re.compile(
     rb"pragma[ \t]+(?:GCC|clang)[ \t]+(?:dependency|module|include_alias)|include_alias[ \t]*\("
 )
@@ -53,22 +53,21 @@ def read(text: bytes) -> Directives:
     return Directives(included, bool(_COMPUTED_INCLUDE.search(text)))
 
 
-def probed(texts: Mapping[str, bytes]) -> dict[str, set[Header]]:
-    """For each text that may ask __has_include, the headers that any text asks it about.
+def probed(texts: list[bytes]) -> set[Header]:
+    """The headers that these texts ask __has_include about.
 
     Macros that stand for __has_include are followed, and so are macros that stand for a header's name.
     """
     headers: set[Header] = set()
-    asking: set[str] = set()
-    asking_first = {path: text for path, text in texts.items() if b"__has_" in text}
+    asking = [text for text in texts if b"__has_" in text]
 
-    def lines_with(word: bytes) -> Iterator[tuple[str, bytes]]:
-        for path, text in (asking_first if word.startswith(b"__has_") else texts).items():
+    def lines_with(word: bytes) -> Iterator[bytes]:
+        for text in asking if word.startswith(b"__has_") else texts:
             if word in text:
-                yield from ((path, line) for line in _lines_with(word, text))
+                yield from _lines_with(word, text)
 
     def follow_name(macro: bytes) -> None:
-        for _, line in lines_with(macro):
+        for line in lines_with(macro):
             definition = _DEFINITION.match(line)
             if definition and definition[1] == macro:
                 literal = re.fullmatch(_NAME, line[definition.end() :].strip())
@@ -76,22 +75,15 @@ def probed(texts: Mapping[str, bytes]) -> dict[str, set[Header]]:
                     raise Uncacheable(_COMPUTED)
                 headers.add(Header(decode(literal[2]), literal[1] == b'"'))
 
-    probes = [
-        b"__has_include",
-        b"__has_include_next",
-        b"__has_include__",
-        b"__has_include_next__",
-        b"__has_embed",
-    ]
+    probes = [b"__has_include", b"__has_include_next", b"__has_include__", b"__has_include_next__"]
     for probe in probes:  # It grows as aliases are found.
-        for path, line in lines_with(probe):
+        for line in lines_with(probe):
             definition = _DEFINITION.match(line)
             for use in re.finditer(rb"\b" + probe + rb"\b\s*(\(\s*(?:" + _NAME + rb"|(\w+)\s*\))?)?", line):
                 has_call, bracket, name, word = use.groups()
                 parameters = re.findall(rb"\w+", definition[2] or b"") if definition else []
                 if definition and use.start() < definition.end():
                     continue  # The probe's own definition, for compilers that lack it.
-                asking.add(path)
                 if name and set(re.findall(rb"\w+", name)).intersection(parameters):
                     raise Uncacheable(_COMPUTED)
                 if name:
@@ -105,7 +97,7 @@ def probed(texts: Mapping[str, bytes]) -> dict[str, set[Header]]:
                     follow_name(word)
                 elif has_call:
                     raise Uncacheable(_COMPUTED)
-    return dict.fromkeys(asking, headers)
+    return headers
 
 
 def leading_include(text: bytes) -> str:

@@ -17,6 +17,7 @@ from cacheclient.launcher.call import encode
 from cacheclient.launcher.names import WINDOWS
 
 CHECKOUT, BUILD, TOOLKIT, COMPILER = "checkout", "build folder", "CUDA toolkit", "compiler"
+REPOSITORY = "repository of the source"
 _OTHER_SPELLING = " by another name"
 _BUILD_MARKS = ("CMakeCache.txt", "build.ninja", "config.status")
 _PACKAGES = re.compile(r"(.+?)[/\\](?:lib(?:64)?[/\\]python[\d.t]+|Lib)[/\\](?:site|dist)-packages(?![^/\\])")
@@ -99,14 +100,14 @@ class Roots:
 
 
 def find(
-    checkouts: Sequence[str], cwd: str, words: str, folders: Iterable[str], installed: Iterable[Root]
+    checkouts: Sequence[str], cwd: str, words: str, folders: Iterable[str], others: Iterable[Root]
 ) -> Roots:
-    """`words` is the command line, `folders` are its include folders, and `installed` the compiler's own."""
+    """`words` is the command line, `folders` are its include folders, and `others` are known roots."""
     # Of two names for the checkout, the one that the build uses gets the role.
     spellings = sorted(checkouts, key=lambda spelling: spelling not in words)
     found = [Root(CHECKOUT + _OTHER_SPELLING * bool(rank), path) for rank, path in enumerate(spellings[:2])]
     found.append(Root(BUILD, _build_folder(cwd, checkouts[0] if checkouts else "")))
-    found += [root for root in installed if not is_the_systems(root.path)]
+    found += [root for root in others if not is_the_systems(root.path)]
     for folder in folders:
         if os.path.isabs(folder) and not is_the_systems(folder) and (root := _owner(folder, found)):
             found.append(root)
@@ -122,6 +123,17 @@ def find(
 def in_one_spelling(hidden: str) -> str:
     """The text, with one mark for both names of the checkout."""
     return hidden.replace("\x01" + CHECKOUT + _OTHER_SPELLING, "\x01" + CHECKOUT)
+
+
+def repository(source: str, checkouts: Sequence[str], cwd: str) -> Root:
+    """The repository around a source that lies outside the checkout, as when a job starts somewhere else."""
+    folder = os.path.dirname(source)
+    if os.path.isabs(source) and all(below(source, known) is None for known in (*checkouts, cwd)):
+        while folder != os.path.dirname(folder):
+            if os.access(os.path.join(folder, ".git"), os.F_OK):
+                return Root(REPOSITORY, folder)
+            folder = os.path.dirname(folder)
+    return Root(REPOSITORY, "")
 
 
 def below(path: str, folder: str) -> str | None:

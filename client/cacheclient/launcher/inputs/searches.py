@@ -109,8 +109,10 @@ def work_out(texts: Mapping[str, bytes], given: Given) -> Searches:
     read_names = {_split(path)[1] for path in [*texts, *copies]}
     tried = {place for place in included if _split(place[1:])[1] in read_names}
     tried.update("*" + name for name in _names_below({*folders, *map(real_folder, folders)}, was_read))
-    for path, headers in directives.probed({**texts, "": given.macros}).items():
-        tried.update(_places(os.path.dirname(path), headers))
+    probed = directives.probed([*texts.values(), given.macros])
+    tried.update(_places("", probed))
+    if quoted := [header for header in probed if header.is_quoted]:  # A macro may ask in any file.
+        tried.update(*(_places(folder, quoted) for folder in set(map(os.path.dirname, texts))))
     for_precompiled = (
         _precompiled_places(forced, *next(iter(texts.items()))) if given.takes_precompiled else []
     )

@@ -67,8 +67,8 @@ _RULES = [
         -Qspectre* -Qvec* -Qfast_transcendentals -Qgather- -Qscatter- -QIntel-jcc-erratum -arm64EC -await*
         -cgthreads* -constexpr:* -diagnostics:* -errorReport:* -external:W* -external:anglebrackets
         -external:templates* -experimental:external -experimental:deterministic -experimental:c11atomics
-        -experimental:preprocessor -options:strict -analyze- -FC -FS -Fd* -Fd:*^ -Fp* -Fp:*^ -Fe* -Fe:*^
-        -showIncludes -showIncludes:user -showFilenames -showFilenames- -d2FH4 -d2FH4- -d2SSAOptimizer-
+        -experimental:preprocessor -options:strict -ifcOutput*^ -analyze- -FC -FS -Fd* -Fd:*^ -Fp* -Fp:*^ -Fe*
+        -Fe:*^ -showIncludes -showIncludes:user -showFilenames -showFilenames- -d2FH4 -d2FH4- -d2SSAOptimizer-
         -d2ReducedOptimizeHugeFunctions -d2archSSE42 -d2Zi+ -d1nodatetime -vctoolsdir*^ -vctoolsversion*^
         -winsdkdir*^ -winsdkversion*^ -winsysroot*^ -diasdkdir*^ --driver-mode=cl""",
     ),

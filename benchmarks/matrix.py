@@ -55,7 +55,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tool", choices=["ccache", "sccache"], default="ccache")
     parser.add_argument("--system", choices=list(COMMANDS), default="ninja")
-    parser.add_argument("--jobs", type=int, nargs="+", default=[4, 20])
+    parser.add_argument("--jobs", type=int, nargs="+", default=[4], help="Each needs about half a core.")
     parser.add_argument("--files", type=int, default=32)
     parser.add_argument("--seconds", type=float, default=5, help="How long each compile takes.")
     flags, figures = parser.parse_args(), []

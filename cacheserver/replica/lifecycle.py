@@ -86,6 +86,8 @@ class Replica:
         return await purging.purge(self.store, self.remote, rule, self._clock, dry_run=dry_run)
 
     async def add_job(self, job: Job) -> None:
+        for cause in job.causes:
+            self._metrics.count_cause(cause.kind, cause.seconds)
         self._metrics.shared.inc(job.shared)
         self._metrics.shared_wait.inc(job.seconds_waited)
         self._metrics.wrong_hits.inc(job.wrong_hits)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from cacheserver import __version__
 from cacheserver.model.errors import BadRequestError
 from cacheserver.protocol.scopes import Scope, SpellingError, normalise_cuda, normalise_project, normalise_ref
-from cacheserver.status.jobs import JOB_ID, Job, hit_rate, judged, printable
+from cacheserver.status.jobs import JOB_ID, Cause, Job, hit_rate, judged, printable
 from cacheserver.status.series import NOTHING, PERIODS, Counts, total
 from cacheserver.status.snapshot import Snapshot
 
@@ -19,6 +19,7 @@ Slots = dict[int, Counts]
 DEFAULT_PERIOD = "24h"
 _SCOPES_WITH_SERIES = 50
 _EARLIER_JOBS = 10
+_COSTLIEST_CAUSES = 10
 
 
 @dataclass(frozen=True)
@@ -130,6 +131,7 @@ def build_report(snapshot: Snapshot, query: Query, now: float, storage: Storage 
             "in_cpu_scope": in_cpu_scope,
             "series": over_time(*rows.values()),
         },
+        "lost": _time_lost(jobs, window, period.step),
         "projects": grouped("project"),
         "cuda_versions": grouped("cuda"),
         "scopes": scopes,
@@ -151,6 +153,32 @@ def _add_shared_host_compiles(rows: dict[Scope, Slots], jobs: list[Job], step: i
             slots[slot] = total((slots.get(slot, NOTHING), counts))
             added += job.host_hits + job.host_misses
     return added
+
+
+def _time_lost(jobs: list[Job], window: range, step: int) -> Report:
+    """The compile time that the jobs put down to a cause: in all, over time, and for the costliest causes."""
+    by_slot: dict[int, float] = defaultdict(float)
+    by_cause: dict[tuple[str, str, str], list[Cause]] = defaultdict(list)
+    for job in jobs:
+        for cause in job.causes:
+            by_slot[int(job.ended_at // step)] += cause.seconds
+            by_cause[job.project, cause.kind, cause.subject].append(cause)
+    causes: list[Report] = [
+        {
+            "project": project,
+            "kind": kind,
+            "subject": subject,
+            "jobs": len(each),
+            "files": sum(cause.files for cause in each),
+            "seconds": sum(cause.seconds for cause in each),
+        }
+        for (project, kind, subject), each in by_cause.items()
+    ]
+    return {
+        "seconds": sum(by_slot.values()),
+        "series": [{"at": slot * step, "seconds": by_slot.get(slot, 0)} for slot in window],
+        "causes": sorted(causes, key=lambda cause: -cause["seconds"])[:_COSTLIEST_CAUSES],
+    }
 
 
 def _job_lists(every_job: list[Job], in_view: list[Job], query: Query) -> Report:

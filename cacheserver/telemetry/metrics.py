@@ -1,5 +1,6 @@
 """Prometheus metrics. The names are public. Every label has a bounded set of values."""
 
+import re
 from collections import Counter as Tally
 from collections import defaultdict
 from collections.abc import Sequence
@@ -21,6 +22,7 @@ from cacheserver.model.uses import Chain, Tier, Use
 
 MAX_PROJECTS = 100
 MAX_CUDA_VERSIONS = 20  # For each project.
+MAX_CAUSE_KINDS = 50
 OVERFLOW = "(other)"
 
 _SCOPE = ("tool", "project", "cuda", "ref_kind")
@@ -36,6 +38,7 @@ _ALERTED_CAUSES = (
     "s3_unavailable",
     "shrink_unconfirmed",
 )
+_CAUSE_KIND = re.compile(r"[a-z][a-z_ -]{0,31}")
 _VERBS = ("GET", "PUT", "LIST", "DELETE")
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
@@ -52,6 +55,7 @@ class Metrics:
         self.not_found = counter("not_found", "Lookups that found nothing. Not all are misses.", "tool")
         self.stores = counter("stores", "Entries stored.", *_SCOPE, "kind")
         self.seconds_saved = counter("compile_seconds_saved", "Compile time of the results hit.", *_SCOPE)
+        self.miss_seconds = counter("miss_seconds", "Compile time of misses, as jobs explain them.", "reason")
         self.shared = counter("shared_compiles", "Misses that another job compiled, as jobs report them.")
         self.shared_wait = counter("shared_wait_seconds", "Time that jobs waited for those.")
         self.bytes_in = counter("received_bytes", "Bytes of the entries stored.")
@@ -93,6 +97,7 @@ class Metrics:
         self.build_info = gauge("build_info", "Always 1.", "version")
 
         self.quick_hits = Deferred(self._count_quick_hits)  # The seconds and bytes of each.
+        self._cause_kinds: set[str] = set()
         self.build_info.labels(__version__).set(1)
         for cause in _ALERTED_CAUSES:
             self.errors.labels(cause)
@@ -102,6 +107,12 @@ class Metrics:
 
     def error(self, cause: str) -> None:
         self.errors.labels(cause).inc()
+
+    def count_cause(self, kind: str, seconds: float) -> None:
+        """Jobs name the kinds, so a newer wrapper's are counted too, up to a limit."""
+        if _CAUSE_KIND.fullmatch(kind) and len(self._cause_kinds) < MAX_CAUSE_KINDS:
+            self._cause_kinds.add(kind)
+        self.miss_seconds.labels(kind if kind in self._cause_kinds else OVERFLOW).inc(seconds)
 
     def _count_quick_hits(self, hits: list[tuple[float, int]]) -> None:
         observe = self.latency.labels("hit").observe

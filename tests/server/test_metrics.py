@@ -1,8 +1,9 @@
 import http.client
+import itertools
 import time
 
 from cacheserver.protocol.batch import COMPILE_MS_HEADER, UNASKED_HEADER
-from cacheserver.telemetry.metrics import MAX_CUDA_VERSIONS, MAX_PROJECTS
+from cacheserver.telemetry.metrics import MAX_CUDA_VERSIONS, MAX_PROJECTS, Metrics
 from testbed.entries import ac_key, ccache_entry, ccache_key, noise, sccache_entry, sccache_key
 
 MAIN = "/cache/p/12.4/main/"
@@ -76,3 +77,12 @@ def test_no_label_grows_without_bound(server):
     assert "secret-branch" not in text
     assert text.count("cacheserver_misses_total{") <= MAX_PROJECTS + MAX_CUDA_VERSIONS + 2
     assert server.metric("misses_total") == 300
+
+
+def test_jobs_cannot_add_kinds_of_cause_without_bound():
+    metrics = Metrics()
+    for kind in ("Not A Kind", *map("".join, itertools.product("abcdefgh", repeat=2))):
+        metrics.count_cause(kind, 1)
+    (family,) = metrics.miss_seconds.collect()
+    seconds = {sample.labels["reason"]: sample.value for sample in family.samples}
+    assert (len(seconds), seconds["(other)"]) == (51, 15)

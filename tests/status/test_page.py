@@ -131,7 +131,10 @@ def test_every_job_can_be_found_and_has_a_page(browser, server):
     ]
     assert texts(browser, "#jobs td.job a") == ["job-3"]
     click(browser, "All jobs of torch")
-    assert len(find(browser, "td.job")) == 20
+    assert len(find(browser, "#jobs td.job")) == 20
+    assert texts(browser, "#lost b") == ["15.5 h"] and find(browser, "#lost rect")
+    assert texts(browser, "#causes td")[:4] == ["header <b>version.h", "25", "4,950", "15.4 h"]
+    assert [server.metric("miss_seconds_total", reason=kind) for kind in ("header", "macro")] == [55_500, 225]
 
 
 def test_shared_host_compiles_and_write_only_jobs_are_in_the_totals(browser, server):

@@ -1,7 +1,7 @@
 """The HTTP that ccache and sccache speak, on loopback, for whoever holds the job's secret.
 
     /<cuda>/<rank>/<key>   GET, HEAD, PUT, DELETE; PROPFIND and MKCOL on any path
-    /<cuda>/0/turn         POST, and then the lines of `turns`
+    /turn                  POST, and then the lines of `turns`
     /vcpkg/<secret>/<sha>  GET, HEAD, PUT
     /control/<command>     POST, JSON in and out, for the wrapper's own commands
 
@@ -90,8 +90,8 @@ class HttpFront:
                     return
                 if connection.gettimeout():
                     connection.settimeout(None)
-                if self._turns and request.path.endswith("/0/turn"):
-                    self._turns.converse(request.path.split("/")[1], stream, connection)
+                if self._turns and request.path == "/turn":
+                    self._turns.converse(stream, connection)
                     return
                 if request.awaits_continue:
                     connection.sendall(b"HTTP/1.1 100 Continue\r\n\r\n")

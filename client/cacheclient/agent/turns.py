@@ -1,8 +1,8 @@
 """`--share-work`: decides when each of the job's calls may compile. `launcher.turns` is the other side.
 
-A call takes a slot first and a claim second, so a job claims only what it can start at once. A call that
-finds the claim taken gives its slot back while it waits, so the job goes on to other files. Whoever holds a
-claim therefore holds a slot and waits for nothing, and no cycle of waits can form.
+A call takes a slot before all else, so the job does no more at once than with -j set to its slots, and
+claims only what it can start. A call that finds the claim taken gives its slot back while it waits, so the
+job goes on to other files. Whoever holds a claim holds a slot and waits for nothing, so no cycle can form.
 """
 
 from __future__ import annotations
@@ -77,9 +77,9 @@ class Turns:
         self._open: set[_Turn] = set()
         self._most_open = 0
 
-    def converse(self, cuda: str, stream: BinaryIO, connection: socket.socket) -> None:
+    def converse(self, stream: BinaryIO, connection: socket.socket) -> None:
         """Serves one call, until its launcher closes the connection."""
-        turn = _Turn(self._slots, self._claims[cuda])
+        turn = _Turn(self._slots, self._claims)
         self._open.add(turn)
         self._most_open = max(self._most_open, len(self._open))
         try:
@@ -107,8 +107,9 @@ class Turns:
 
 
 class _Turn:
-    def __init__(self, slots: _Slots, scope_claims: Claims) -> None:
-        self._slots, self._claims = slots, scope_claims
+    def __init__(self, slots: _Slots, by_cuda: dict[str, Claims]) -> None:
+        self._slots, self._by_cuda = slots, by_cuda
+        self._claims = next(iter(by_cuda.values()))
         self._pid = 0  # The launcher's, where it is known to be in the agent's /proc.
         self._has_slot = self._outlives_connection = False
         self._name = ""  # Of the claim that was last asked for.
@@ -119,14 +120,14 @@ class _Turn:
         if command == "slot":
             self._pid = int(argument)
             self._take_slot()
+            self._is_stale = False  # The call has yet to look.
         elif command == "plain":
             self._outlives_connection = True
         elif command == "claim":
-            return self._claim(argument)
-        else:  # "stored", "hit" or "free".
+            return self._claim(*argument.split())
+        else:  # "stored" or "hit".
             self._claims.end(self._name, is_stored=command == "stored")
             self._give_slot_back()
-            self._is_stale = False
         return "ok"
 
     def close(self) -> None:
@@ -135,10 +136,10 @@ class _Turn:
             time.sleep(0.02)
         self._give_slot_back()
 
-    def _claim(self, name: str) -> str:
+    def _claim(self, cuda: str, name: str) -> str:
         if name != self._name:
             self._claims.end(self._name, is_stored=False)
-            self._name = name
+            self._claims, self._name = self._by_cuda[cuda], name
             self._contend()
         if not self._is_stale:
             self._take_slot()

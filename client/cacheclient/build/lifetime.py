@@ -146,8 +146,11 @@ def _write_settings(
         tool_path=str(plan.tool.path),
         variables=setup.routes,
         checkouts=_spellings(plan.checkout, environ),
-        turn_urls={route: each.chain_url for route, each in plan.routes.items()} if plan.share_work else None,
-        turn_secret=plan.secret if plan.share_work else "",
+        turn_urls={route: each.chain_url for route, each in plan.routes.items()}
+        if plan.shared_calls
+        else None,
+        open_calls=plan.shared_calls,
+        turn_secret=plan.secret if plan.shared_calls else "",
         exact_paths=plan.exact_paths,
         trusted_options=list(plan.trusted_options),
         rewrite_debug=plan.rewrite_debug,

@@ -61,8 +61,8 @@ class Plan(NamedTuple):
     """The share of the hits that are compiled again and compared."""
     trusted_options: tuple[str, ...] = ()
     """Options outside the table that the user vouches for."""
-    share_work: bool = False
-    """Whether a call asks the agent for its turn before it compiles."""
+    shared_calls: int = 0
+    """With `--share-work`, how many calls the build may keep open. Each asks the agent for its turn."""
 
     @property
     def routes(self) -> dict[str, Remote]:

@@ -108,7 +108,7 @@ def _connect(
         rewrite_debug=not options.keep_pdb,
         wrap_compilers=not options.no_wrap_compilers,
         command=tuple(command),
-        share_work=options.share_work,
+        shared_calls=parallelism.level(options.slots) if options.share_work else 0,
         exact_paths=options.exact_paths,
         job=f"{job.origin.job_name or 'a job'} on {job.origin.ref}",
         verify_share=options.verify,

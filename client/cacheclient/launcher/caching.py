@@ -28,17 +28,17 @@ def serve(call: Call) -> Served | Plain:
     try:
         if names.is_rustc(call.compiler):
             return rust.serve(call)
-        compile = compilers.read(call)
-        if os.access(os.path.join(call.settings.folder, BYPASS), os.F_OK):
-            raise Uncacheable("the cache was out of reach")
-        task = Task(compile)
-        if compile.precompiles:
-            return _precompile(task, compile.precompiles)
-        kind = Ccache if call.settings.tool == "ccache" else Sccache
-        with closing(kind(call, compile.route, compile.output)) as tool, closing(
-            Turn(call, compile.route)
-        ) as turn:
-            return _serve(task, tool, turn)
+        with closing(Turn(call)) as turn:
+            turn.take_slot()
+            compile = compilers.read(call)
+            if os.access(os.path.join(call.settings.folder, BYPASS), os.F_OK):
+                raise Uncacheable("the cache was out of reach")
+            task = Task(compile)
+            if compile.precompiles:
+                return _precompile(task, compile.precompiles)
+            kind = Ccache if call.settings.tool == "ccache" else Sccache
+            with closing(kind(call, compile.route, compile.output)) as tool:
+                return _serve(task, tool, turn)
     except NotACompile:
         return Plain()
     except Uncacheable as reason:
@@ -52,16 +52,14 @@ def serve(call: Call) -> Served | Plain:
 def _serve(task: Task, tool: Tool, turn: Turn) -> Served | Plain:
     key, scanned = task.key, None
     if isinstance(tool, Sccache):  # With no manifests, the key has to tell versions of the headers apart.
-        turn.take_slot()
         scanned = timed_scan(task)
-        turn.give_slot_back()
         key = files.digest(key, _headers(task, scanned[0]))
     for _ in range(_MOST_KEYS):
         printed = tool.fetch(key)
         while printed is None:
-            turn.take_slot()
             scanned = scanned or timed_scan(task)
-            if not (turn.is_shared and turn.must_look_again(files.digest(key, _headers(task, scanned[0])))):
+            name = files.digest(key, _headers(task, scanned[0])) if turn.is_shared else ""
+            if not turn.must_look_again(task.compile.route, name):
                 ending = _compile(task, tool, key, *scanned)
                 turn.note_end()
                 return ending

@@ -46,6 +46,8 @@ class Settings(NamedTuple):
     turn_urls: dict[str, str] | None = None
     """With `--share-work`, where the agent gives turns, for each route."""
     turn_secret: str = ""
+    open_calls: int = 0
+    """How many calls the gate is to expect at once, if more than the machine has cores."""
 
     def save(self) -> None:
         with open(os.path.join(self.folder, SETTINGS), "w") as file:

@@ -20,9 +20,10 @@ _PIPED = frozenset(("-", "-E", "/E", "-o-", "/dev/stdin", "/dev/stdout"))
 
 
 class Turn:
-    def __init__(self, call: Call, route: str = "host") -> None:
+    def __init__(self, call: Call) -> None:
         self._call = call
-        self._url = (call.settings.turn_urls or {}).get(route, "")
+        self._urls = call.settings.turn_urls or {}
+        self._url = self._urls.get("host", "")
         self._connection: socket.socket | None = None
         self._has_looked_again = False
 
@@ -33,18 +34,15 @@ class Turn:
     def take_slot(self) -> None:
         self._ask(f"slot {self._call.launcher_pid}")
 
-    def give_slot_back(self) -> None:
-        self._ask("free")
-
     def take_slot_for_plain_command(self) -> None:
         """The slot is kept until this turn is closed and the launcher's process has ended."""
         if _PIPED.isdisjoint(self._call.arguments):
             self.take_slot()
             self._ask("plain")
 
-    def must_look_again(self, name: str) -> bool:
+    def must_look_again(self, route: str, name: str) -> bool:
         """Waits while another job compiles the same. False: this call has a slot, and is to compile."""
-        answer = self._ask(f"claim {name}") == "look"
+        answer = self.is_shared and self._ask(f"claim {self._urls[route].split('/')[-2]} {name}") == "look"
         self._has_looked_again |= answer
         return answer
 
@@ -86,16 +84,14 @@ class Turn:
                 raise OSError("the job has given up on its agent")
 
     def _connect(self) -> socket.socket:
-        address, _, path = self._url[len("http://") :].partition("/")
+        address = self._url.split("/")[2]
         connection = socket.socket()
         try:
             connection.settimeout(_CONNECT_SECONDS)
             connection.connect(("127.0.0.1", int(address.partition(":")[2])))
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             secret = self._call.settings.turn_secret
-            connection.sendall(
-                f"POST /{path}/turn HTTP/1.1\r\nAuthorization: Bearer {secret}\r\n\r\n".encode()
-            )
+            connection.sendall(f"POST /turn HTTP/1.1\r\nAuthorization: Bearer {secret}\r\n\r\n".encode())
         except OSError:
             connection.close()
             raise

@@ -33,7 +33,7 @@ def main() -> int:
             slots.append(os.path.join(folder, str(len(slots))))
             workers[_start_worker(job, slots[-1])] = slots[-1]
 
-    add_workers(min(len(os.sched_getaffinity(0)), 16) + 2)
+    add_workers(max(min(len(os.sched_getaffinity(0)), 16), job.open_calls) + 2)
     os.dup2(0, 1)
     while _is_wanted(job):
         time.sleep(_TICK_SECONDS)

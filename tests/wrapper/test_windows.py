@@ -26,16 +26,16 @@ def test_ccache_talks_through_named_pipes(wine, server, tmp_path):  # noqa: F811
         "const int a[] = {" + ",".join(str(n * n % 99991) for n in range(90000)) + "};\n"
     )
     (tmp_path / "build.cmd").write_bytes(
-        b'@"%CLToolPath%\\cl.exe" /nologo /c a.c && ccache -k remote_storage\r\n'
+        b'@"%CLToolPath%\\cl.exe" /nologo /c a.c && type "%CACHECLIENT_BUILD%\\host.conf"\r\n'
     )
     command = ["cacheclient", "run", "--server", server.url, "--strict", "--report", "report.json", "--"]
     for hits in (0, 1):
-        assert wine.run(*command, "build.cmd", cwd=tmp_path).stdout.startswith("crsh:cacheclient-")
+        assert "remote_storage = crsh:cacheclient-" in wine.run(*command, "build.cmd", cwd=tmp_path).stdout
         assert json.loads((tmp_path / "report.json").read_text())["hits"] == hits
 
 
 STEPS = """
-import json, os, shutil, subprocess, sys, time
+import contextlib, json, os, shutil, subprocess, sys, time
 
 def client(*arguments):
     return subprocess.check_output(["command/cacheclient.exe", *arguments], text=True)
@@ -57,8 +57,9 @@ first = agent()
 os.kill(first, 15)
 for _ in range(300):
     time.sleep(0.1)
-    if agent() != first:
-        break
+    with contextlib.suppress(PermissionError):  # The record is being replaced.
+        if agent() != first:
+            break
 time.sleep(1)
 compile_one("a.c")
 client("stop", "--report", "report.json")

@@ -37,12 +37,15 @@ def claiming(leg, *options):
     return leg
 
 
-@pytest.mark.parametrize(("tool", "system"), [("ccache", "ninja"), ("sccache", "make")])
-def test_each_file_is_compiled_once_also_across_cuda_versions(new_leg, shared_server, tool, system):
+@pytest.mark.parametrize(
+    ("tool", "system", "options"),
+    [("ccache", "ninja", ()), ("sccache", "make", ("--run-only", "--run-id", "7"))],
+)
+def test_each_file_is_compiled_once_also_across_cuda_versions(new_leg, shared_server, tool, system, options):
     legs = [new_leg(6, 1) for _ in range(2)]
     for leg, cuda in zip(legs, ("12.4", "13.0"), strict=True):
         leg.use(tool)
-        leg.begin(COMMANDS[system], *SHARE, "--share-host", "--cuda", cuda)
+        leg.begin(COMMANDS[system], *SHARE, *options, "--share-host", "--cuda", cuda)
     reports = [leg.end() for leg in legs]
     assert sum((leg.compiled() for leg in legs), Counter()) == {f"part{number}.c": 1 for number in range(6)}
     assert legs[0].objects() == legs[1].objects() and len(legs[0].objects()) == 6
@@ -78,10 +81,10 @@ def test_a_branch_waits_neither_for_a_pull_request_nor_for_a_reader(new_leg, opt
 
 
 def test_a_compile_that_outlasts_the_lease_is_waited_for_and_a_low_j_is_named(new_leg):
-    first, second = claiming(new_leg(1, 6)), new_leg(1, 0)
+    first, second = claiming(new_leg(1, 5)), new_leg(1, 0)
     report = second.begin(["make", "-j1"], *SHARE, "--branch", "refs/pull/1").end()
     assert (first.end()["misses"], report["hits"], second.compiled()) == (1, 1, {})
-    assert report["seconds_saved"] >= 6
+    assert report["seconds_saved"] >= 5
     assert report["shared"]["seconds_waited"] < 1 or "give it -j32" in report["output"]
 
 

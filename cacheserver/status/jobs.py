@@ -14,9 +14,11 @@ from cacheserver.protocol.scopes import Scope
 
 JOB_ID = re.compile(r"[0-9a-f]{16}")
 MAX_CAUSES = 20
+COST_LISTS = ("causes", "costliest", "plain")
 
 _MAX_TEXT = 200
 _MAX_NUMBER = 10**9
+_MOST_BASES = 2
 _PEERS = 10  # A job is compared with this many earlier ones.
 _FALL = Fraction(3, 10)  # A hit rate that is this far below the usual one fell,
 _FEWEST_MISSES = 5  # unless the job compiled next to nothing.
@@ -58,9 +60,13 @@ class Job(NamedTuple):
     shared: int = 0  # Misses that other jobs compiled, under `--share-work`,
     seconds_waited: float = 0  # and what waiting for them cost.
     wrong_hits: int = 0  # Found by `--verify`.
+    costliest: tuple[Cause, ...] = ()  # Single misses, with the source as the subject.
+    plain: tuple[Cause, ...] = ()  # Uncacheable compiles, with the reason as the subject.
+    bases: tuple[str, ...] = ()  # The refs that it read after its own.
 
     def as_mapping(self) -> dict[str, Any]:
-        return self._asdict() | {"causes": [cause._asdict() for cause in self.causes]}
+        lists = {name: [cause._asdict() for cause in getattr(self, name)] for name in COST_LISTS}
+        return self._asdict() | lists
 
 
 def hit_rate(hits: int, misses: int) -> float | None:
@@ -91,7 +97,10 @@ def read_job(now: float, scope: Scope, body: Mapping[str, Any]) -> Job:
         host_seconds_saved=_number(body, "host_seconds_saved", int, float),
         shared=_number(body, "shared", int),
         seconds_waited=_number(body, "seconds_waited", int, float),
-        causes=_causes(body.get("causes", [])),
+        causes=_causes(body, "causes"),
+        costliest=_causes(body, "costliest"),
+        plain=_causes(body, "plain"),
+        bases=_bases(body),
     )
 
 
@@ -146,9 +155,17 @@ def _number(body: Mapping[str, Any], name: str, *types: type) -> Any:
     return value
 
 
-def _causes(listed: object) -> tuple[Cause, ...]:
+def _bases(body: Mapping[str, Any]) -> tuple[str, ...]:
+    listed = body.get("bases", [])
+    if not isinstance(listed, list | tuple):
+        raise BadRequestError("bad job: 'bases' must be a list of refs")
+    return tuple(_text({"bases": ref}, "bases") for ref in listed[:_MOST_BASES])
+
+
+def _causes(body: Mapping[str, Any], name: str) -> tuple[Cause, ...]:
+    listed = body.get(name, [])
     if not isinstance(listed, list | tuple) or not all(isinstance(each, dict) for each in listed):
-        raise BadRequestError("bad job: 'causes' must be a list of objects")
+        raise BadRequestError(f"bad job: {name!r} must be a list of objects")
     causes = [
         Cause(
             _text(each, "kind"),

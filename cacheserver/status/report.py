@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from cacheserver import __version__
 from cacheserver.model.errors import BadRequestError
 from cacheserver.protocol.scopes import Scope, SpellingError, normalise_cuda, normalise_project, normalise_ref
-from cacheserver.status.jobs import JOB_ID, Cause, Job, hit_rate, judged, printable
+from cacheserver.status.jobs import COST_LISTS, JOB_ID, Cause, Job, hit_rate, judged, printable
 from cacheserver.status.series import NOTHING, PERIODS, Counts, total
 from cacheserver.status.snapshot import Snapshot
 
@@ -188,7 +188,8 @@ def _job_lists(every_job: list[Job], in_view: list[Job], query: Query) -> Report
     def described(job: Job) -> Report:
         usual, fell = verdicts[job.id]
         fields = job._asdict() | {"usual_hit_rate": usual, "fell": fell}
-        del fields["causes"]
+        for name in COST_LISTS:
+            del fields[name]
         return fields | {"hit_rate": None if job.write_only else hit_rate(job.hits, job.misses)}
 
     if not query.job:
@@ -198,11 +199,13 @@ def _job_lists(every_job: list[Job], in_view: list[Job], query: Query) -> Report
         if job.id == query.job:
             kind = job.project, job.cuda, job.name
             earlier = [each for each in every_job[:place] if (each.project, each.cuda, each.name) == kind]
+            bases = [each for ref in job.bases for each in reversed(earlier) if each.ref == ref]
             return {
-                "jobs": [described(job) | {"causes": job.as_mapping()["causes"]}],
+                "jobs": [described(job) | {name: job.as_mapping()[name] for name in COST_LISTS}],
+                "base_job": described(bases[0]) if bases else None,
                 "earlier_jobs": list(map(described, earlier[::-1][:_EARLIER_JOBS])),
             }
-    return {"jobs": [], "earlier_jobs": []}
+    return {"jobs": [], "earlier_jobs": [], "base_job": None}
 
 
 def _figures(counts: Counts) -> Report:

@@ -70,11 +70,13 @@ def rows():
         yield post("/api/v1/batch/*", readers, KEY.encode(), 200, prefix)
         yield post("/api/v1/used/*", readers, {"hits": [KEY]}, 204, prefix)
         yield post("/api/v1/jobs/*", readers, {"name": "job"}, 204, prefix)
+        yield post("/api/v1/claims/*", readers, {"job": "job", "take": ["name"]}, 200, prefix)
+    yield get("/cacheclient.pyz", UNCHECKED)
     yield get("/healthz", UNCHECKED)
     yield get("/readyz", UNCHECKED)
     yield get("/metrics", {"admin", "metrics"})
     for route in ("/", "/api/v1/status"):
-        yield get(route, PROJECTS)
+        yield get(route, EVERYONE)  # Who has no project of their own gets the one that is open to anyone.
         yield get(route, TORCH, f"{route}?project=torch")
     yield post("/api/v1/purge", {"admin"}, {"project": "torch", "ref": "unused"})
     yield post("/api/v1/purge", {"admin"}, {"project": "torch", "dry_run": True})

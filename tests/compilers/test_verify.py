@@ -6,7 +6,8 @@ import urllib.request
 import pytest
 
 from cacheclient import build
-from testbed.jobs import BOTH_TOOLS, CCACHE, Job, run, script, write
+from cacheclient.launcher.verifying import Verdict, compare
+from testbed.jobs import BOTH_TOOLS, CCACHE, Job, clean_environment, run, script, write
 from testbed.tools import SCRIPTS, tool
 
 
@@ -75,6 +76,18 @@ def test_paths_and_temporary_names_raise_no_alarm(start_job, tmp_path):
             (found,) = build.tally(job.folder).verified - before
             assert ("same" if found == "verified" else "not compared") == verdict, (runner, command, found)
         assert job.stop()["fault"] is None
+
+
+@pytest.mark.parametrize(("value", "verdict"), [(1, Verdict.VARIES), (2, Verdict.DIFFERENT)])
+def test_a_name_with_a_process_id_raises_no_alarm_and_hides_no_wrong_code(tmp_path, value, verdict):
+    """nvcc makes such names for a source without a public function. Their length varies too."""
+
+    def compile(pid, value):
+        source = f'void g(char *);\nint f_{pid}(void) {{ g("{pid}"); g("next"); return {value}; }}\n'
+        run(["gcc", "-c", "a.c"], write(tmp_path, {"a.c": source}), clean_environment())
+        return [(tmp_path / "a.o").read_bytes()]
+
+    assert compare(compile(999, value), compile(1000, 1), False, True, lambda: compile(1001, 1)) is verdict
 
 
 @pytest.mark.parametrize("share", ["-1%", "101", "two", "nan"])

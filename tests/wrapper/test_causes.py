@@ -5,6 +5,7 @@ import os
 import random
 import re
 import zlib
+from urllib.request import urlopen
 
 import pytest
 
@@ -42,6 +43,17 @@ class Project:
 @pytest.fixture
 def app(runner):
     return Project(runner)
+
+
+def test_the_jobs_page_shows_its_costs_against_its_base(app, shared_server):
+    app.build("--server", shared_server.url)
+    base = app.report["page"].rpartition("=")[2]
+    app.files |= {"include/version.h": "#define VERSION 2\n", "time.c": "char t[] = __TIME__;\n"}
+    app.build("--server", shared_server.url, "--branch", "refs/pull/1")
+    with urlopen(app.report["page"]) as reply:
+        sections = dict(re.findall(r'<section id="(\w+)">(.*?)</section>', reply.read().decode(), re.DOTALL))
+    assert "include/version.h" in sections["causes"] and "__TIME__" in sections["plain"]
+    assert "a.c" in sections["costliest"] and "b.c" in sections["costliest"] and base in sections["base"]
 
 
 def test_edits(app, each_tool, gateway):

@@ -116,6 +116,9 @@ class JobReport(NamedTuple):
     shared: int = 0
     seconds_waited: float = 0
     causes: Sequence[Cause] = ()
+    costliest: Sequence[Cause] = ()
+    plain: Sequence[Cause] = ()  # Why compiles were uncacheable.
+    bases: Sequence[str] = ()  # The rest of the job's chain.
 
 
 class Finish(NamedTuple):
@@ -125,9 +128,10 @@ class Finish(NamedTuple):
 
     @staticmethod
     def decode(data: Any) -> Finish:
-        return from_json(Finish, data)._replace(
-            report=data["report"] and from_json(JobReport, data["report"])
-        )
+        report = data["report"] and from_json(JobReport, data["report"])
+        if report:
+            report = report._replace(plain=[from_json(Cause, cause) for cause in report.plain])
+        return from_json(Finish, data)._replace(report=report)
 
 
 class Transfers(NamedTuple):

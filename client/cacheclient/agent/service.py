@@ -186,6 +186,8 @@ class Agent:
             errors=report.errors + sum(status.errors.values()),
             seconds_saved=status.seconds_saved,
             write_only=self.shared.options.write_only,
+            costliest=self._history.costliest,
+            bases=status.chain[1:],
             causes=[cause._replace(subject=cause.subject or cause.text) for cause in status.causes[:20]],
         )
         if status.sharing:

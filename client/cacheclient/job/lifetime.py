@@ -12,7 +12,7 @@ from cacheclient import build
 from cacheclient.agent import folders
 from cacheclient.agent.causes.noted import uncacheable_seconds
 from cacheclient.agent.folders import JOB_VARIABLE
-from cacheclient.agent.messages import Finish, JobReport, Setup, Status
+from cacheclient.agent.messages import Cause, Finish, JobReport, Setup, Status
 from cacheclient.context import processes
 from cacheclient.context.checkout import find_checkout
 from cacheclient.context.options import Options
@@ -143,7 +143,7 @@ def stop_job(job: Job, credentials: Credentials, drain_timeout: float | None) ->
             request = Finish(
                 _LONGEST_DRAIN if drain_timeout is None else drain_timeout,
                 insists=drain_timeout is not None or job.options.write_only,
-                report=_report(job, tally, seconds),
+                report=_report(job, tally, plain_seconds, seconds),
             )
             try:
                 status = control.finish(job, request)
@@ -180,7 +180,9 @@ def _with_last_agent(job: Job, credentials: Credentials) -> Job:
     return job._replace(port=ready.port, pid=ready.pid)
 
 
-def _report(job: Job, tally: build.Tally, seconds: float) -> JobReport | None:
+def _report(
+    job: Job, tally: build.Tally, plain_seconds: dict[str, float], seconds: float
+) -> JobReport | None:
     if not tally.calls:
         return None
     return JobReport(
@@ -189,6 +191,10 @@ def _report(job: Job, tally: build.Tally, seconds: float) -> JobReport | None:
         hits=sum(tally.hits.values()),
         misses=sum(tally.misses.values()),
         uncacheable=sum(tally.uncacheable.values()),
+        plain=[
+            Cause("uncacheable", reason, "", files, plain_seconds.get(reason, 0))
+            for reason, files in tally.uncacheable.most_common(20)
+        ],
         wrong_hits=sum(tally.wrong.values()),
         errors=sum(tally.errors.values()),
         seconds=seconds,

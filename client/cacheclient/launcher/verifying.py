@@ -37,8 +37,11 @@ def compare(
         differing = {name for name in differing if not _FOLLOWS_THE_PATH[is_nvcc].match(name)}
         if not differing:
             return Verdict.MOVED
-    # Only what two fresh compiles agree on can show that the hit is wrong.
-    return Verdict.DIFFERENT if differing - _differences(fresh, again()) else Verdict.VARIES
+    if varying := _differences(fresh, again()):
+        # A name that varies, such as one with a process id, moves all that follows it. Only code stays put.
+        shared = _parts(cached[0]).keys() & _parts(fresh[0]).keys()
+        differing = {name for name in (differing - varying) & shared if name.startswith(b".text")}
+    return Verdict.DIFFERENT if differing else Verdict.VARIES
 
 
 def _differences(outputs: list[bytes], others: list[bytes]) -> set[bytes]:

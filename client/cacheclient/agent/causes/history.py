@@ -23,10 +23,13 @@ from cacheclient.agent.shared import Shared
 from cacheclient.agent.threads import spawn
 from cacheclient.errors import ServerError
 
+_COSTLIEST = 10
+
 
 class History:
     def __init__(self, shared: Shared, cuda: str, job_name: str, tool: str) -> None:
         self.causes: list[Cause] = []
+        self.costliest: list[Cause] = []  # Single misses, with the source as the subject.
         self.accident = ""
         self._shared, self._cuda, self._tool = shared, cuda, tool
         name = f"{zlib.crc32(ascii((os.name, job_name)).encode()):08x}"
@@ -36,7 +39,7 @@ class History:
         self._fetching = spawn(self._fetch)
 
     def conclude(self, build_folder: Path, wait_limit: float) -> None:
-        """Sets `causes` and `accident`."""
+        """Sets `causes`, `costliest` and `accident`."""
         try:
             if not self._shared.options.write_only and (noted := read_notes(build_folder)).compiles:
                 if self._fetched is None and wait_limit and not self._fetching.is_alive():
@@ -68,6 +71,8 @@ class History:
         for facts in noted.profiles.values():
             facts["tool"] = self._tool
         misses = [each for each in noted.compiles if each.is_miss]
+        slowest = sorted(misses, key=lambda miss: -miss.seconds)[:_COSTLIEST]
+        self.costliest = [Cause("miss", miss.name, "", 1, miss.seconds) for miss in slowest]
         if self._fetched is None:
             self.causes = explain.all_for(explain.UNREAD, misses)
             return

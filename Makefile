@@ -2,15 +2,20 @@ PYTHON ?= python3
 BIN := .venv/bin
 VENV := .venv/.installed
 
-.PHONY: serve test test-image test-differential test-windows sweep fuzz lint format docs tools demo
+.PHONY: serve test test-waits test-image test-differential test-windows sweep fuzz lint format docs tools demo
 .PHONY: benchmark benchmark-layouts benchmark-scale benchmark-eviction soak
 
 serve: $(VENV)  ## Serve on loopback from ./data
 	@printf '\n: "First, in the shell of your build:"\nexport PATH="%s:$$PATH"\n\n' "$$PWD/$(BIN)"
 	$(BIN)/cacheserver serve --data-dir data
 
+# The tests start the programs hundreds of times, and some systems do not let Python keep its bytecode.
 test: tools  ## Run the tests
-	$(BIN)/pytest --numprocesses 3 --dist worksteal
+	$(BIN)/python -m compileall -q cacheserver client testbed
+	$(BIN)/pytest --numprocesses 4 --dist worksteal
+
+test-waits: tools  ## Run the wrapper's tests that wait for slow servers and leases
+	$(BIN)/pytest -m slow tests/wrapper --ignore tests/wrapper/test_windows.py
 
 test-image: tools  ## Build the image with buildah, install the GitHub action, and build through each (needs root)
 	scripts/install-tools image
@@ -23,7 +28,7 @@ fuzz: $(VENV)  ## Fuzz the parsers with atheris; FUZZ='--seconds 300 paths packs
 sweep: tools  ## Check the tables of options against gcc, clang, clang-cl and nvcc under strace; SWEEP=gcc chooses
 	$(BIN)/python -m tests.compilers.sweep $(SWEEP)
 
-test-differential: tools  ## Compare cached compiles with the plain compilers' over long runs of edits
+test-differential: tools  ## Compare cached compiles with the plain compilers' over long runs of edits, and the slower nvcc tests
 	$(BIN)/pytest -m slow tests/compilers
 
 test-windows: $(VENV)  ## Run the wrapper as a Windows program under Wine (installing Wine needs root)

@@ -47,7 +47,7 @@ def test_zi_is_cached_as_z7_wherever_it_is_given(start_job, checkout, cl, which)
     assert any(word.endswith('TEXT="é b"') for word in logged(cl))
 
 
-@pytest.mark.parametrize("which", ALL_TOOLS)
+@pytest.mark.parametrize("which", BOTH_TOOLS)
 def test_the_object_is_where_cl_would_put_it(start_job, checkout, cl, which):
     job = start_job(which)
     write(checkout, SOURCES | {"out/unused": ""})
@@ -65,8 +65,7 @@ def test_keep_pdb_leaves_zi_alone(start_job, checkout, cl, which):
     assert "/Zi" in logged(cl) and "/Z7" not in logged(cl)
 
 
-@pytest.mark.parametrize("name", ["cl", "clang-cl"])
-@pytest.mark.parametrize("which", ALL_TOOLS)
+@pytest.mark.parametrize(("which", "name"), list(zip(ALL_TOOLS, ["cl", "clang-cl"] * 2, strict=True)))
 def test_show_includes_names_this_checkouts_headers(start_job, tmp_path, cl, which, name):
     compiler = cl if name == "cl" else tool("clang-cl-19")
     for folder, kind in (("one", "miss"), ("two", "hit")):

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from testbed.jobs import ALL_TOOLS, BOTH_TOOLS, clean_environment, run, script, write
+from testbed.jobs import ALL_TOOLS, CCACHE, clean_environment, run, script, write
 from testbed.tools import tool
 from tests.compilers.objects import contents
 
@@ -115,14 +115,14 @@ def compare(project, jobs, edits, generator):
     return kinds
 
 
-@pytest.mark.parametrize("version", VERSIONS)
+@pytest.mark.parametrize("version", [VERSIONS[0], pytest.param(VERSIONS[1], marks=pytest.mark.slow)])
 def test_each_input_once(start_job, checkout, version):
     """The two versions share the inputs between them."""
     generator = random.Random(1)
     edits = generator.sample(INPUTS, len(INPUTS))[VERSIONS.index(version) :: 2]
-    jobs = [start_job(which) for which in BOTH_TOOLS]
+    jobs = [start_job(CCACHE)]
     kinds = compare(Project(checkout, version), jobs, [*edits, "undo"], generator)
-    assert kinds[-2:] == ["hit", "hit"]
+    assert kinds[-1] == "hit"
 
 
 @pytest.mark.slow

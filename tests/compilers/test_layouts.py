@@ -40,6 +40,7 @@ def test_a_build_in_the_runners_temporary_folder_hits(start_job, tmp_path, which
         job.stop()
 
 
+@pytest.mark.slow
 def test_a_toolkit_that_is_unpacked_elsewhere_hits_from_above_the_checkout(start_job, tmp_path):
     """The job starts one folder above the checkout. The CUDA source is a unity build's."""
     installed = tool("nvcc", "12.6").parents[1]

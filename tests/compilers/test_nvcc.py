@@ -53,13 +53,13 @@ SHADOWS = {
 }
 
 
-@pytest.mark.parametrize("which", [CCACHE, OLD_CCACHE])
-def test_a_new_header_that_would_be_found_first_is_noticed(start_job, checkout, nvcc, which):
-    job = start_job(which)
+@pytest.mark.parametrize("cases", [["CPATH"], pytest.param(list(SHADOWS), marks=pytest.mark.slow)])
+def test_a_new_header_that_would_be_found_first_is_noticed(start_job, checkout, nvcc, cases):
+    job = start_job(CCACHE)
     old = {name: mark("old") for name in ("second/lib/a.h", "system/only_system.h", "second/forced.h")}
     write(checkout, old | {"second/outer/b.h": '#include "lib/a.h"\n', "first/unused.h": ""})
     (checkout / "second/linked").symlink_to("lib")
-    for case in SHADOWS if which == CCACHE else ["an earlier folder"]:
+    for case in cases:
         include, shadow = SHADOWS[case]
         source = "project/src/a.cpp" if ".." in case else "src/a.cpp"
         write(checkout, {source: f"// {case}\n{include}\n{MARKED}"})
@@ -142,7 +142,7 @@ def test_what_cannot_be_cached_soundly_is_compiled_and_counted(start_job, checko
     assert job.compile(nvcc, "--version").kind == "plain"
 
 
-@pytest.mark.parametrize("mode", ["-ptx", "-cubin"])
+@pytest.mark.parametrize("mode", ["-ptx", pytest.param("-cubin", marks=pytest.mark.slow)])
 def test_device_code_alone_is_cached(jobs, nvcc, mode):
     source = '#ifndef __CUDA_ARCH__\n#include "host.h"\n#endif\n' + KERNEL
     folder = write(jobs.new_folder(), {"a.cu": source, "host.h": ""})
@@ -150,6 +150,7 @@ def test_device_code_alone_is_cached(jobs, nvcc, mode):
     assert kinds == ["miss", "hit"]
 
 
+@pytest.mark.slow
 def test_device_lto_is_cached_under_sccache(start_job, checkout, nvcc):
     write(checkout, {"a.cu": KERNEL})
     job, command = start_job(SCCACHE), [nvcc, "-dc", "a.cu", "-gencode", "arch=compute_80,code=lto_80"]

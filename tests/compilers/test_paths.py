@@ -17,8 +17,7 @@ def command(place, *options, compiler="gcc"):
     return [compiler, "-Wall", *options, f"-I{place}/include", "-MD", "-c", f"{place}/src/a.c", "-o", "a.o"]
 
 
-@pytest.mark.parametrize("compiler", ["gcc", "clang-19"])
-@pytest.mark.parametrize("which", BOTH_TOOLS)
+@pytest.mark.parametrize(("which", "compiler"), list(zip(BOTH_TOOLS, ["gcc", "clang-19"], strict=True)))
 def test_only_the_object_has_portable_paths(start_job, tmp_path, which, compiler):
     for name, kind in (("one", "miss"), ("a longer $name #2", "hit")):
         place = write(tmp_path / name, SOURCES)

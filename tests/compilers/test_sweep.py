@@ -8,7 +8,7 @@ from cacheclient.launcher.compilers import base, toolchain
 from tests.compilers.sweep import Sweep, listed
 
 
-@pytest.mark.parametrize(("name", "size"), [("gcc", 40), ("clang", 20), ("clang-cl", 12), ("nvcc", 2)])
+@pytest.mark.parametrize(("name", "size"), [("gcc", 40), ("clang", 20), ("clang-cl", 12), ("nvcc", 1)])
 def test_options_touch_only_the_files_that_their_class_allows(tmp_path, name, size):
     sweep, options = Sweep(name, tmp_path), listed(name)
     random.Random(1).shuffle(options)

@@ -53,6 +53,7 @@ def test_a_wrong_hit_is_replaced_and_reported(start_server, tmp_path, checkout, 
     assert (replaced, summary["hits"], summary["verify"]["same"], summary["fault"]) == (fresh, 1, 1, None)
 
 
+@pytest.mark.slow
 def test_paths_and_temporary_names_raise_no_alarm(start_job, tmp_path):
     kernel = "#include <assert.h>\nstatic __device__ int s;\n__global__ void k(int n) { assert(s = n); }\n"
     compiles = {

@@ -95,6 +95,7 @@ def test_a_macro_that_changes_in_every_job_is_a_warning_and_its_value_stays_secr
     assert {len(facts[name]) for facts in stored.profiles for name in facts if "macro" in name} == {2}
 
 
+@pytest.mark.slow
 def test_a_path_a_purge_an_outage_and_another_scope(app, shared_server, gateway, project):
     app.files["a.c"] += "const char *file = __FILE__;\n"
     app.build("--exact-paths")

@@ -80,6 +80,7 @@ def test_a_branch_waits_neither_for_a_pull_request_nor_for_a_reader(new_leg, opt
     assert new_leg(1, 0).begin(["make"], *SHARE).end()["misses"] == 1
 
 
+@pytest.mark.slow
 def test_a_compile_that_outlasts_the_lease_is_waited_for_and_a_low_j_is_named(new_leg):
     first, second = claiming(new_leg(1, 5)), new_leg(1, 0)
     report = second.begin(["make", "-j1"], *SHARE, "--branch", "refs/pull/1").end()
@@ -100,6 +101,7 @@ def test_an_old_server_costs_only_the_sharing_and_plain_compiles_keep_to_the_slo
     assert "too old for --share-work" in report["output"]
 
 
+@pytest.mark.slow
 def test_a_new_agent_keeps_the_waiting_calls_to_the_slots(new_leg):
     leg = claiming(new_leg(8, 0.5))
     (record,) = leg.temporary.glob("cacheclient-jobs*/*/job-1.json")

@@ -56,6 +56,7 @@ def test_a_slow_server_is_not_asked_once_that_has_cost_too_much(runner, gateway,
     assert ALLOWANCE <= report["seconds_lost"] < 5
 
 
+@pytest.mark.slow
 def test_lookups_wait_again_once_the_job_has_compiled_what_the_server_had(runner, gateway, store):
     store("first", b"entry", 60)
     store("second", b"entry", 60)
@@ -162,6 +163,7 @@ def test_an_entry_without_a_compile_time_is_fetched_on_a_fast_link_only(rate, ve
     assert transfer.verdict(2) == verdict
 
 
+@pytest.mark.slow
 def test_an_entry_in_a_slow_bucket_is_waited_for(runner, start_server, minio):
     bucket = ["--s3-url", f"s3://{minio.new_bucket()}", "--s3-endpoint"]
     body, writer = noise(0, 2_000_000), start_server(*bucket, minio.url)

@@ -6,12 +6,14 @@ import os
 import re
 import subprocess
 import sys
+import zlib
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
 
 from cacheclient.job import vcpkg
+from cacheserver.protocol.batch import COMPILE_MS_HEADER
 from testbed.entries import noise
 from testbed.tools import in_environment, tool
 
@@ -36,7 +38,8 @@ def ask(job, method, sha=SHA, body=None):
     return response.status, response.read()
 
 
-def test_the_real_vcpkg_restores_what_another_runner_built(runner, shared_server, project, tmp_path):
+def test_the_real_vcpkg_restores_what_another_runner_built(runner, server, project, tmp_path):
+    """It has a server to itself, since the metrics name only so many projects."""
     program = in_environment("vcpkg", "vcpkg")
     tool("cmake"), tool("ninja")
     (tmp_path / "ports/tiny").mkdir(parents=True)
@@ -63,7 +66,9 @@ def test_the_real_vcpkg_restores_what_another_runner_built(runner, shared_server
             f"--downloads-root={tmp_path}/{name}",
             *roots,
         ]
-        report = runner.build(arguments, "--strict", *options, script='vcpkg install "$@" >&2')
+        report = runner.build(
+            arguments, "--server", server.url, "--strict", *options, script='vcpkg install "$@" >&2'
+        )
         assert report["warnings"] == []
         return report, (tmp_path / name / "install/x64-linux/share/tiny/copyright").read_text()
 
@@ -73,7 +78,7 @@ def test_the_real_vcpkg_restores_what_another_runner_built(runner, shared_server
     assert (restored, (tmp_path / "built").read_text()) == (built, "built\n")
     assert len(list((tmp_path / "own").rglob("*.zip"))) == 1
     for name in ("hits", "misses", "stores"):
-        assert shared_server.metric(f"{name}_total", tool="vcpkg", project=project) == 1
+        assert server.metric(f"{name}_total", tool="vcpkg", project=project) == 1
 
 
 def test_packages_follow_the_chain_and_the_compiler(runner):
@@ -92,14 +97,19 @@ def test_packages_follow_the_chain_and_the_compiler(runner):
     assert put_and_stop(b"clang", CC=str(tool("clang-19"))) == miss
 
 
-def test_a_large_package_passes_through_little_memory(runner):
+def test_a_large_package_passes_through_little_memory(runner, gateway, shared_server):
     package = noise(0, 1 << 20) * 100
     for method, body, reply in (("PUT", package, b""), ("GET", None, package)):
         job = runner.start()
-        assert ask(job, method, body=body)[1] == reply
+        assert zlib.crc32(ask(job, method, body=body)[1]) == zlib.crc32(reply)
         peak = re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{job.pid}/status").read_text())
         assert int(peak[1]) << 10 < len(package) / 2
         assert job.stop()["fault"] is None
+        if (
+            method == "PUT"
+        ):  # A package that took no time to build would not be worth the wait on a busy machine.
+            (path,) = {line.split()[1] for line, _, _ in gateway.requests if re.match("PUT [^~]*$", line)}
+            shared_server.put(path, package, headers={COMPILE_MS_HEADER: "600000"})
 
 
 def test_only_the_jobs_own_user_with_its_url_reaches_the_packages(runner):

@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 VENV := .venv/.installed
 
-.PHONY: serve test test-waits test-image test-differential test-windows sweep fuzz lint format docs tools demo
+.PHONY: serve test test-long test-image test-differential test-windows sweep fuzz lint format docs tools demo
 .PHONY: benchmark benchmark-layouts benchmark-scale benchmark-eviction soak
 
 serve: $(VENV)  ## Serve on loopback from ./data
@@ -14,8 +14,8 @@ test: tools  ## Run the tests
 	$(BIN)/python -m compileall -q cacheserver client testbed
 	$(BIN)/pytest --numprocesses 4 --dist worksteal
 
-test-waits: tools  ## Run the wrapper's tests that wait for slow servers and leases
-	$(BIN)/pytest -m slow tests/wrapper --ignore tests/wrapper/test_windows.py
+test-long: tools  ## Run the server's and the wrapper's tests that take too long for CI
+	$(BIN)/pytest -m slow tests/server tests/bucket tests/wrapper --ignore tests/wrapper/test_windows.py
 
 test-image: tools  ## Build the image with buildah, install the GitHub action, and build through each (needs root)
 	scripts/install-tools image

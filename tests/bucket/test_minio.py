@@ -145,6 +145,7 @@ def test_verify_finds_damage_on_disk_and_in_the_bucket(start_replica, minio, buc
     assert ac_key(1) in done.stdout
 
 
+@pytest.mark.slow
 async def test_more_than_1000_packs_are_listed(start_replica, minio, bucket_name, new_replica, bucket, clock):
     clock.now = time.time()
     writer = await new_replica()

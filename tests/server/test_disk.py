@@ -219,7 +219,8 @@ def test_a_newer_format_is_refused_and_left_alone(server, where):
     assert len(blob_files(server)) == 1
 
 
-def test_nothing_acknowledged_is_lost_over_50_kills(start_server):
+@pytest.mark.parametrize("kills", [12, pytest.param(50, marks=pytest.mark.slow)])
+def test_nothing_acknowledged_is_lost_over_many_kills(start_server, kills):
     server = start_server()
     chance = random.Random(9)
     possible = {}  # For each key: the acknowledged body, and any that was on its way at a kill.
@@ -246,7 +247,7 @@ def test_nothing_acknowledged_is_lost_over_50_kills(start_server):
                 acknowledged.release()
                 check(name)
 
-    for round_ in range(50):
+    for round_ in range(kills):
         acknowledged = threading.Semaphore(0)
         with ThreadPoolExecutor(4) as pool:
             workers = [pool.submit(load, round_, worker, acknowledged) for worker in range(4)]
@@ -256,7 +257,7 @@ def test_nothing_acknowledged_is_lost_over_50_kills(start_server):
         for worker in workers:
             worker.result()
         server.start()
-        for name in [name for name in possible if name[1] in (0, round_) or round_ == 49]:
+        for name in [name for name in possible if name[1] in (0, round_) or round_ == kills - 1]:
             check(name)
-    assert len(possible) > 200
+    assert len(possible) > 4 * kills
     assert server.metric("errors_total") == 0

@@ -80,11 +80,14 @@ def build_twice(server, tmp_path, executable, source, options, **settings):
 
 
 @pytest.mark.parametrize(("name", "version"), [("ccache", "4.7.5"), ("sccache", "0.16")])
+@pytest.mark.slow
 def test_googletest(server, tmp_path, name, version):
     build_twice(server, tmp_path, tool(name, version), googletest(), [])
 
 
-@pytest.mark.parametrize(("name", "version"), [("ccache", "4.14"), ("sccache", "0.16")])
+@pytest.mark.parametrize(
+    ("name", "version"), [("ccache", "4.14"), pytest.param("sccache", "0.16", marks=pytest.mark.slow)]
+)
 def test_a_cuda_project(server, tmp_path, name, version):
     options = [f"-DCMAKE_CUDA_COMPILER={tool('nvcc')}"]
     build_twice(server, tmp_path, tool(name, version), builds.CUDA_PROJECT, options, CCACHE_DEPEND="1")

@@ -52,13 +52,15 @@ def serve(call: Call) -> Served | Plain:
 def _serve(task: Task, tool: Tool, turn: Turn) -> Served | Plain:
     key, scanned = task.key, None
     if isinstance(tool, Sccache):  # With no manifests, the key has to tell versions of the headers apart.
-        scanned = timed_scan(task)
-        key = files.digest(key, _headers(task, scanned[0]))
+        if (listed := task.compile.quick_list()) is None:
+            scanned = timed_scan(task)
+            listed = scanned[0].files
+        key = files.digest(key, _headers(task, listed))
     for _ in range(_MOST_KEYS):
         printed = tool.fetch(key)
         while printed is None:
             scanned = scanned or timed_scan(task)
-            name = files.digest(key, _headers(task, scanned[0])) if turn.is_shared else ""
+            name = files.digest(key, _headers(task, scanned[0].files)) if turn.is_shared else ""
             if not turn.must_look_again(task.compile.route, name):
                 ending = _compile(task, tool, key, *scanned)
                 turn.note_end()
@@ -178,8 +180,8 @@ def _precompile(task: Task, header: str) -> Served | Plain:
     return Served(result.stdout, result.stderr)
 
 
-def _headers(task: Task, scan: Scan) -> list[str]:
-    paths = [path for path in scan.files if not task.is_installed(path)]
+def _headers(task: Task, listed: list[str]) -> list[str]:
+    paths = [path for path in listed if not task.is_installed(path)]
     return [task.roots.hide("\n".join(paths)), *(files.content_digest(path, task.roots) for path in paths)]
 
 

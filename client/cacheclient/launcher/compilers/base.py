@@ -104,6 +104,10 @@ class Compile(ABC):
     @abstractmethod
     def _dependencies(self) -> depfile.Request | None: ...
 
+    def quick_list(self) -> list[str] | None:
+        """The files of a scan, where the compiler can list them in less time than a scan takes."""
+        return None
+
     def check_listing(self, scan: Scan) -> list[str]:
         """After the compile: the prerequisites in its dependency file, which have to bear out the scan."""
         return self._check_listing(self.dependencies, scan) if self.dependencies else []

@@ -76,6 +76,14 @@ class GnuCompile(Compile):
     def command(self, maps: dict[str, str]) -> list[str]:
         return [self.call.compiler, *self._map_words(maps), *words_of(self.options)]
 
+    def quick_list(self) -> list[str] | None:
+        if self._kind in _NOT_PREPROCESSED or self._is_for_a_device:
+            return None
+        words = self.words_without(Effect.MODE, Effect.OUTPUT, Effect.DEPENDENCIES)
+        result = self.call.ask([self.call.compiler, *words, "-w", "-M", "-MT", "scan"])
+        rule = depfile.parse(decode(result.stdout))
+        return rule.prerequisites if rule and result.status == 0 else None
+
     def scan(self, maps: dict[str, str]) -> Scan:
         if self._kind in _NOT_PREPROCESSED:
             return Scan([self.source], [], files.read(self.source))

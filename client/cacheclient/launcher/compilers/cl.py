@@ -166,9 +166,7 @@ def identify(call: Call, compiler: str) -> Toolchain:
     def examine(evidence: Evidence) -> Toolchain:
         identity, real = evidence.driver(compiler)
         parts = [evidence.content(os.path.join(os.path.dirname(real), name)) for name in _PARTS]
-        parts += [
-            f"{name}={call.environ[name]}" for name in programs.STEERING_VARIABLES if name in call.environ
-        ]
+        parts += programs.steering_variables(call)
         for name, content in (("probe.c", _PROBE), ("probe.h", b""), ("name.c", b"__FILE__\n")):
             with open(call.scratch(name), "wb") as file:
                 file.write(content)

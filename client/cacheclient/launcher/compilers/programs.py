@@ -133,6 +133,11 @@ def is_script(path: str) -> bool:
     return _script(path) is not None
 
 
+def steering_variables(call: Call) -> list[str]:
+    """Those that are set, with their values."""
+    return [f"{name}={call.environ[name]}" for name in STEERING_VARIABLES if name in call.environ]
+
+
 def steady_environment(call: Call) -> str:
     """Any variable may steer a compiler, so each distinct environment is examined anew."""
     return "\0".join([f"{name}={value}" for name, value in call.environ.items() if name not in _VOLATILE])

@@ -103,7 +103,7 @@ def examine(evidence: Evidence, compiler: str, words: list[str], source: str, pr
         evidence.watch(folder)
     for step in steps:
         parts.append(describe_step(evidence, step, call.search_path, source))
-    parts += [f"{name}={call.environ[name]}" for name in programs.STEERING_VARIABLES if name in call.environ]
+    parts += programs.steering_variables(call)
     parts += map(evidence.content, re.findall("[^ :]+", call.environ.get("LD_PRELOAD", "")))
     return Toolchain(
         identity="\n".join(parts),

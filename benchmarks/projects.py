@@ -3,6 +3,8 @@
 import base64
 import json
 import os
+import random
+import shutil
 import time
 from pathlib import Path
 from typing import NamedTuple
@@ -10,9 +12,12 @@ from typing import NamedTuple
 from testbed import builds
 from testbed.builds import Counts
 from testbed.entries import noise
-from testbed.tools import SCRIPTS, find, googletest
+from testbed.tools import SCRIPTS, find, googletest, tool
 
 FILES = 300
+_STANDARD_HEADERS = ("algorithm", "array", "chrono", "deque", "functional", "list", "mutex", "queue")
+# Runs a command, and writes its seconds into a file.
+_TIMED = 'TIMEFORMAT=%3R; { time "$@" 2>&3; } 3>&2 2>"$0"'
 
 
 class Project(NamedTuple):
@@ -24,26 +29,52 @@ class Project(NamedTuple):
 class Build(NamedTuple):
     seconds: float
     counts: Counts
+    wrapper_seconds: float = 0  # The part of `seconds` that the wrapper's start and stop took.
 
 
-def small_files(folder: Path, name: str, functions: int) -> Project:
+def small_files(folder: Path, name: str, functions: int, files: int = FILES) -> Project:
     """Each file compiles in tens of milliseconds, to an entry of about 60 KB."""
     folder.mkdir(parents=True)
-    for number in range(FILES):
+    for number in range(files):
         table = base64.b64encode(noise(number, 58_000)).decode()
         code = (
             f"int f{number}_{step}(int n) {{ int s = 0; while (n--) s += t{number}[n * {step}]; return s; }}"
             for step in range(1, functions + 1)
         )
         (folder / f"f{number}.c").write_text(f'const char t{number}[] = "{table}";\n' + "\n".join(code))
+    _list_for_cmake(folder, "C", "c")
+    return Project(f"{files} {name}", folder, ("-DCMAKE_C_FLAGS=-O1",))
+
+
+def real_headers(folder: Path, files: int = 150) -> Project:
+    """Each file reads about 300 headers: the standard library's, and those of a copy of googletest."""
+    shutil.copytree(googletest() / "googletest/include", folder / "include")
+    for number in range(files):
+        names = ["gtest/gtest.h", *random.Random(number).sample(_STANDARD_HEADERS, 3)]
+        test = f"TEST(Sums, Of{number}) {{ EXPECT_EQ(std::to_string({number}), std::string(1, 'x')); }}"
+        (folder / f"f{number}.cpp").write_text("".join(f"#include <{name}>\n" for name in names) + test)
+    _list_for_cmake(folder, "CXX", "cpp")
+    return Project(f"{files} C++ files", folder)
+
+
+def kernels(folder: Path, files: int = 60) -> Project:
+    folder.mkdir(parents=True)
+    for number in range(files):
+        kernel = f"__global__ void scale{number}(float *x) {{ x[threadIdx.x] *= {number}; }}"
+        (folder / f"f{number}.cu").write_text(f"#include <vector>\n#include <cuda_fp16.h>\n{kernel}\n")
+    _list_for_cmake(folder, "CUDA", "cu")
+    return Project(f"{files} CUDA files", folder, (f"-DCMAKE_CUDA_COMPILER={tool('nvcc')}",))
+
+
+def _list_for_cmake(folder: Path, language: str, suffix: str) -> None:
     lines = (
         "cmake_minimum_required(VERSION 3.20)",
-        "project(files C)",
-        "file(GLOB all *.c)",
+        f"project(files {language})",
+        f"file(GLOB all *.{suffix})",
         "add_library(files OBJECT ${all})",
+        "target_include_directories(files PRIVATE include)",
     )
     (folder / "CMakeLists.txt").write_text("\n".join(lines))
-    return Project(f"{FILES} {name}", folder, ("-DCMAKE_C_FLAGS=-O1",))
 
 
 def gtest() -> Project:
@@ -67,12 +98,12 @@ def ninja(build: Path) -> list[object]:
 class Wrapped:
     """A project, configured once through the wrapper. Each build is a job of its own on an empty runner."""
 
-    def __init__(self, project: Project, folder: Path, tool: Path, url: str) -> None:
+    def __init__(self, project: Project, folder: Path, executable: Path, url: str) -> None:
         self._build, self._source, self._report = folder / "build", project.source, folder / "report.json"
         folder.mkdir(parents=True, exist_ok=True)
         self._environment = builds.plain_environment() | {
-            "PATH": f"{tool.parent}{os.pathsep}{os.environ['PATH']}",
-            "CACHECLIENT_TOOL": tool.name,
+            "PATH": f"{executable.parent}{os.pathsep}{os.environ['PATH']}",
+            "CACHECLIENT_TOOL": executable.name,
         }
         self._run(
             url,
@@ -82,11 +113,12 @@ class Wrapped:
         )
 
     def build(self, url: str, project: str, branch: str = "main") -> Build:
-        command = ninja(self._build)
+        inside = self._report.with_name("seconds")
+        command = ["bash", "-c", _TIMED, inside, *ninja(self._build)]
         started = time.perf_counter()
         self._run(url, project, branch, command)
         seconds, report = time.perf_counter() - started, json.loads(self._report.read_text())
-        return Build(seconds, Counts(report["hits"], report["misses"]))
+        return Build(seconds, Counts(report["hits"], report["misses"]), seconds - float(inside.read_text()))
 
     def _run(self, url: str, project: str, branch: str, command: list[object]) -> None:
         options = [

@@ -17,6 +17,13 @@ class Answer(NamedTuple):
     position: int  # The first body's place in the chain, or batch.MISSING, or batch.SKIPPED.
 
 
+class Small(NamedTuple):
+    """An entry in memory. It is empty if it is missing."""
+
+    content: bytes
+    position: int
+
+
 def read_batch(
     session: Session,
     address: Address,
@@ -56,8 +63,12 @@ def read_batch(
     yield answer
 
 
-def read_small(session: Session, address: Address, key: str, limit: int) -> tuple[bytes, int]:
-    """An entry in memory, and its place in the chain. One that is over the limit counts as missing."""
+def read_small(session: Session, address: Address, key: str, limit: int) -> Small:
+    return read_several(session, address, [key], limit)[0]
+
+
+def read_several(session: Session, address: Address, keys: Sequence[str], limit: int) -> list[Small]:
+    """If an entry is over the limit, all count as missing."""
 
     def receive(read: Read, size: int) -> Body:
         if size > limit:
@@ -65,10 +76,12 @@ def read_small(session: Session, address: Address, key: str, limit: int) -> tupl
         return Body(size, [read_exactly(read, size)])
 
     try:
-        (answer,) = read_batch(session, address, [key], receive)
+        return [
+            Small(answer.bodies[0].whole() if answer.bodies else b"", answer.position)
+            for answer in read_batch(session, address, keys, receive)
+        ]
     except NoRoomError:
-        return b"", batch.MISSING
-    return b"".join(answer.bodies[0].chunks()) if answer.bodies else b"", answer.position
+        return [Small(b"", batch.MISSING)] * len(keys)
 
 
 def peek(session: Session, address: Address, key: str) -> batch.Frame:

@@ -11,21 +11,25 @@ from __future__ import annotations
 import threading
 import time
 from contextlib import suppress
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
-from cacheclient.agent import lists, verified
+from cacheclient.agent import guides, lists, verified
 from cacheclient.agent.empty_chain import EmptyChain
+from cacheclient.agent.guides import Way
 from cacheclient.agent.local_cache import LocalCache
 from cacheclient.agent.prefetch import Prefetcher
 from cacheclient.agent.shared import Shared
 from cacheclient.agent.spool import Body, NoRoomError, Read, SpoolError, discard, is_manifest, look_ahead
 from cacheclient.agent.threads import spawn
 from cacheclient.errors import ServerError
+from cacheclient.launcher.shortcut import entries, label
 from cacheserver.protocol import batch
+from cacheserver.protocol.keys import key_form
 
 _MAX_OPEN_MISSES = 4096
 _MAX_KEPT_MANIFESTS = 512  # More than the compiles that run at once.
 _FORMER_TRIES = 32  # So many misses in a row there show that it holds nothing of use.
+_GUIDE_COMES_WITHIN = 0.3  # Seconds from the agent's start. A guess waits no longer for the first guide.
 
 T = TypeVar("T")
 
@@ -34,6 +38,14 @@ class Caller:
     """One connection. ccache opens one for each compile."""
 
     last_lookup: float | None = None
+    first_key = ""  # For ccache, that of the compile's manifest.
+
+
+class Guess(NamedTuple):
+    name: str
+    way: Way
+    body: Body
+    was_prefetched: bool
 
 
 class Channel:
@@ -43,6 +55,7 @@ class Channel:
         self.prefetcher = Prefetcher(
             shared.session, shared.spool, shared.ledger, cuda, shared.kind, shared.options.prefetch_size
         )
+        self.guides = self.prefetcher.guides
         self.results_hit = self.results_made = self.saved_ms = 0
         self._shared = shared
         self._prefetches = shared.options.prefetch_size > 0 and not shared.options.write_only
@@ -54,6 +67,7 @@ class Channel:
         self._other_manifests: dict[str, list[Body] | None] = {}  # None: the server has not been asked.
         self._uncounted_hits: list[str] = []
         self._former_tries = _FORMER_TRIES
+        self._guide_due = time.monotonic() + _GUIDE_COMES_WITHIN
         self._lock = threading.Lock()
 
     def start_prefetch(self) -> None:
@@ -68,27 +82,55 @@ class Channel:
                 caller.last_lookup = time.monotonic()
             return others[rank - 1] if rank <= len(others) else None
         self.start_prefetch()
+        caller.first_key = caller.first_key or key
         local = shared.local.get(self.cuda, key) if shared.local else None
         bodies = [local] if local else self._find(key)
         caller.last_lookup = shared.last_call = time.monotonic()
         with self._lock:
             self._note_use(key)
             self._other_manifests.pop(key, None)
-            if bodies and not bodies[0].is_manifest:
-                self.results_hit += 1
-                self._served.update([key] if shared.options.verify else [])
-                self.saved_ms += bodies[0].compile_ms
             if not bodies:
                 _remember(self._missed_at, key, caller.last_lookup, _MAX_OPEN_MISSES)
             elif bodies[0].is_manifest and (local or len(bodies) > 1):
                 _remember(self._other_manifests, key, None if local else bodies[1:], _MAX_KEPT_MANIFESTS)
         if bodies and not bodies[0].is_manifest:
-            self.prefetcher.reward(key)
-            shared.ledger.add(saved_ms=bodies[0].compile_ms)
+            self._count_result(key, bodies[0])
+            self._learn(caller, key, bodies[0])
             if local:
                 shared.account.hit(local.worth)
                 shared.offline.hit()
         return bodies[0] if bodies else None
+
+    def guess(self, name: str) -> Guess | None:
+        """The entry that was last used for the named compile. It counts as a hit only after `confirm`."""
+        shared = self._shared
+        shared.last_call = now = time.monotonic()
+        if self._prefetches and now < self._guide_due:
+            self.prefetcher.has_begun.wait(self._guide_due - now)
+        if shared.options.write_only or not (way := self.guides.best(name)):
+            return None
+        bodies = shared.uploads.pending((self.cuda, way.result))
+        prefetched = self.prefetcher.take(way.result) if bodies is None else None
+        bodies = bodies if prefetched is None else prefetched
+        body = shared.reads.glance(self.cuda, way.result) if bodies is None else next(iter(bodies), None)
+        if body is None or body.size > guides.LARGEST_ENTRY:
+            self.guides.was_wrong(name, way)
+            return None
+        return Guess(name, way, body, bool(prefetched))
+
+    def confirm(self, guess: Guess) -> None:
+        """Does all that the tool's lookups would have done, so that its manifest stays in use too."""
+        manifest, result = guess.way.manifest, guess.way.result
+        if manifest:
+            self._shared.ledger.add(prefetched_used=bool(self.prefetcher.take(manifest)))
+            self._note_hit(manifest, 0)
+        self._shared.ledger.add(prefetched_used=guess.was_prefetched)
+        self._note_hit(result, guess.body.worth)
+        with self._lock:
+            for key in filter(None, (manifest, result)):
+                self._note_use(key)
+        self._count_result(result, guess.body)
+        self.guides.was_right(guess.name, guess.way)
 
     def put(self, caller: Caller, key: str, read: Read, size: int) -> None:
         shared, name = self._shared, (self.cuda, key)
@@ -113,8 +155,8 @@ class Channel:
             read = body.reader()
         if name in shared.reads.declined:
             discard(read, size)
-        else:
-            shared.uploads.put(name, read, size, compile_ms, is_manifest=is_manifest(head))
+        elif queued := shared.uploads.put(name, read, size, compile_ms, is_manifest=is_manifest(head)):
+            self._learn(caller, key, queued)
 
     def delete(self, key: str) -> None:
         shared = self._shared
@@ -187,12 +229,12 @@ class Channel:
             return []
         if (bodies := shared.uploads.pending((self.cuda, key))) is not None:
             if bodies:
-                self._note_hit(key, bodies[0])
+                self._note_hit(key, bodies[0].worth)
             return bodies
         if (bodies := self.prefetcher.take(key)) is not None:
             if bodies:
                 shared.ledger.add(prefetched_used=1)
-                self._note_hit(key, bodies[0])
+                self._note_hit(key, bodies[0].worth)
             return bodies
         if not shared.options.share_work and self._empty_chain.presumes_missing(key):
             return []
@@ -214,9 +256,25 @@ class Channel:
             self._written.add(key)
         self.prefetcher.take(key)
 
-    def _note_hit(self, key: str, body: Body) -> None:
-        """A hit that needed no request."""
-        self._shared.account.hit(body.worth)
+    def _count_result(self, key: str, body: Body) -> None:
+        with self._lock:
+            self.results_hit += 1
+            self._served.update([key] if self._shared.options.verify else [])
+            self.saved_ms += body.compile_ms
+        self.prefetcher.reward(key)
+        self._shared.ledger.add(saved_ms=body.compile_ms)
+
+    def _learn(self, caller: Caller, key: str, body: Body) -> None:
+        """Notes which compile a result of the tool's is for."""
+        if not body.is_manifest and body.size <= guides.LARGEST_ENTRY:
+            with suppress(OSError, ValueError):
+                if name := label.name_in(entries.beginning(body.whole())):
+                    is_ccaches = key_form(key) == "ccache"
+                    self.guides.was_right(name, Way(key, caller.first_key if is_ccaches else ""))
+
+    def _note_hit(self, key: str, worth: float) -> None:
+        """A hit that the server has not counted."""
+        self._shared.account.hit(worth)
         with self._lock:
             self._uncounted_hits.append(key)
             if len(self._uncounted_hits) == batch.MAX_KEYS:

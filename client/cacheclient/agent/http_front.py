@@ -2,6 +2,7 @@
 
     /<cuda>/<rank>/<key>   GET, HEAD, PUT, DELETE; PROPFIND and MKCOL on any path
     /turn                  POST, and then the lines of `turns`
+    /guess                 POST, and then the lines of `guess_front`
     /vcpkg/<secret>/<sha>  GET, HEAD, PUT
     /control/<command>     POST, JSON in and out, for the wrapper's own commands
 
@@ -18,6 +19,7 @@ import json
 import socket
 from typing import Any, BinaryIO, Callable, Mapping, NamedTuple
 
+from cacheclient.agent import guess_front
 from cacheclient.agent.channel import Caller, Channel
 from cacheclient.agent.listeners import is_another_users
 from cacheclient.agent.packages import Packages
@@ -92,6 +94,9 @@ class HttpFront:
                     connection.settimeout(None)
                 if self._turns and request.path == "/turn":
                     self._turns.converse(stream, connection)
+                    return
+                if request.path == "/guess":
+                    guess_front.converse(self._channels, stream, connection)
                     return
                 if request.awaits_continue:
                     connection.sendall(b"HTTP/1.1 100 Continue\r\n\r\n")

@@ -22,7 +22,6 @@ from cacheserver.protocol.scopes import SpellingError
 
 CATALOGUE_KEY = "~meta/prefetch-1"
 MAX_KEYS = 100_000
-MAX_BYTES = 80 * MAX_KEYS
 _MAX_LISTS = 48
 _SKETCH_HEAD, _SKETCH_SAMPLE = 32, 96
 _SAME_BUILD = 0.8
@@ -37,9 +36,18 @@ class Listing(NamedTuple):
     def key(self) -> str:
         return f"{CATALOGUE_KEY}-{self.name}"
 
+    @property
+    def guide_key(self) -> str:
+        return f"~meta/guide-1-{self.name}"
+
 
 def mark(key: str) -> int:
     return zlib.crc32(key.encode())
+
+
+def usual_listing(kind: str) -> Listing:
+    """The first list of a kind gets this name, so a job can ask for it together with the catalogue."""
+    return Listing(f"{mark(kind):016x}", kind, frozenset())
 
 
 def decode_catalogue(data: bytes) -> list[Listing]:
@@ -76,5 +84,7 @@ def with_list(catalogue: Sequence[Listing], kind: str, keys: Collection[str]) ->
     if old is None and len(catalogue) >= _MAX_LISTS:
         old = catalogue[-1]
     sketch = frozenset(marks[:_SKETCH_HEAD] + sorted(used)[:_SKETCH_SAMPLE])
-    name = old.name if old else os.urandom(8).hex()
+    name = old.name if old else usual_listing(kind).name
+    if not old and any(item.name == name for item in catalogue):
+        name = os.urandom(8).hex()
     return [Listing(name, kind, sketch), *(item for item in catalogue if item is not old)]

@@ -10,9 +10,10 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Collection
+from contextlib import suppress
 
-from cacheclient.agent import lists
-from cacheclient.agent.batches import Answer, read_batch, read_small
+from cacheclient.agent import guides, lists
+from cacheclient.agent.batches import Answer, Small, read_batch, read_several
 from cacheclient.agent.ledger import Ledger
 from cacheclient.agent.spool import Body, NoRoomError, Read, Spool, SpoolError, disk_size
 from cacheclient.agent.threads import spawn
@@ -49,6 +50,8 @@ class Prefetcher:
     def __init__(
         self, session: Session, spool: Spool, ledger: Ledger, cuda: str, kind: str, budget: int
     ) -> None:
+        self.guides = guides.Guides()
+        self.has_begun = threading.Event()  # The first list and its guide have come, or are not to come.
         self._session, self._spool, self._ledger = session, spool, ledger
         self._cuda, self._kind, self._budget = cuda, kind, budget
         self._streams: list[_Stream] = []  # The nearest scope's first, and the newest first.
@@ -96,6 +99,7 @@ class Prefetcher:
                 step = self._advance
                 backoff.reset()
             except (ServerError, SpoolError):  # Real lookups meet and report the same fault.
+                self.has_begun.set()
                 time.sleep(backoff.next_pause())
 
     def stop(self) -> None:
@@ -111,20 +115,26 @@ class Prefetcher:
         return sum(disk_size(body.size) for body in dropped if body.path)
 
     def save(self, used: Collection[str]) -> None:
-        """Stores the job's list, unless the chain has it already."""
-        if not used or any(stream.places.keys() == set(used) for stream in self._streams):
+        """Stores the job's list and its guide, unless the chain has them already."""
+        own_kind = [stream for stream in self._streams if stream.listing.kind == self._kind]
+        is_known = any(stream.places.keys() == set(used) for stream in own_kind)
+        if not used or (is_known and not self.guides.has_news()):
             return
         # Read again, as late as can be: other jobs of a matrix add their lists too.
         own = self._session.address(self._cuda)._replace(only=True)
-        catalogue = lists.with_list(
-            lists.decode_catalogue(self._read(own, lists.CATALOGUE_KEY)[0]), self._kind, used
-        )
-        for key, data in (
-            (lists.CATALOGUE_KEY, lists.encode_catalogue(catalogue)),
-            (catalogue[0].key, batch.encode_keys(used)),
-        ):
-            with self._session.request("PUT", f"/cache/{own.prefix()}/{key}", data):
-                pass
+        (latest,) = self._read(own, [lists.CATALOGUE_KEY])
+        catalogue = lists.with_list(lists.decode_catalogue(latest.content), self._kind, used)
+        forms = {
+            lists.CATALOGUE_KEY: lists.encode_catalogue(catalogue),
+            catalogue[0].key: batch.encode_keys(used),
+            catalogue[0].guide_key: guides.encode(self.guides.own.copy()),
+        }
+        for storing in [spawn(self._store, own, key, data) for key, data in forms.items() if data]:
+            storing.join()
+
+    def _store(self, address: Address, key: str, data: bytes) -> None:
+        with suppress(ServerError), self._session.request("PUT", f"/cache/{address.prefix()}/{key}", data):
+            pass
 
     def _follow(self, key: str) -> None:
         """The build is at a key that nothing has fetched: go on from there, in a list that has it."""
@@ -146,25 +156,32 @@ class Prefetcher:
             for ref in self._session.scope_info(self._cuda).chain[1:2]:
                 self._advance(wait=False)
                 self._add_catalogue(Address(address.scope._replace(ref=ref)))
+        if not any(stream.wanted for stream in self._streams):
+            self.has_begun.set()
 
     def _add_catalogue(self, address: Address) -> int:
-        data, position = self._read(address, lists.CATALOGUE_KEY)
-        streams = [_Stream(address, listing) for listing in lists.decode_catalogue(data)]
+        """Gives its place in the chain."""
+        usual, is_first = lists.usual_listing(self._kind), not any(stream.wanted for stream in self._streams)
+        keys = [lists.CATALOGUE_KEY, usual.key, usual.guide_key] if is_first else [lists.CATALOGUE_KEY]
+        catalogue, *usual_forms = self._read(address, keys)
+        streams = [_Stream(address, listing) for listing in lists.decode_catalogue(catalogue.content)]
+        guess = next((stream for stream in streams if stream.listing.kind == self._kind), None)
+        if guess and is_first:
+            guess.wanted = True
+            if guess.listing.name == usual.name:
+                self._load(guess, *usual_forms)
         with self._changed:
             self._streams = self._streams + streams
-            if not any(stream.wanted for stream in self._streams):
-                for guess in [stream for stream in streams if stream.listing.kind == self._kind][:1]:
-                    guess.wanted = True
             for key in self._seen - self._ready.keys():
                 self._follow(key)
-        return position
+        return catalogue.position
 
     def _advance(self, *, wait: bool = True) -> None:
         with self._changed:
             stream = self._changed.wait_for(self._next_stream, None if wait else 0)
             keys = self._next_keys(stream) if stream and stream.loaded else []
         if stream and not stream.loaded:
-            self._load(stream)
+            self._load(stream, *self._read(stream.address, [stream.listing.key, stream.listing.guide_key]))
         elif stream and keys:
             self._fetch(stream, keys)
 
@@ -209,12 +226,14 @@ class Prefetcher:
         self._expected = set(keys)
         return keys
 
-    def _load(self, stream: _Stream) -> None:
+    def _load(self, stream: _Stream, listed: Small, guide: Small) -> None:
         room = _MAX_LOADED_KEYS - sum(len(other.keys) for other in self._streams)
-        keys = lists.decode_list(self._read(stream.address, stream.listing.key)[0])[:room]
+        keys = lists.decode_list(listed.content)[:room]
         places = {key: place for place, key in enumerate(keys)}
         with self._changed:
             stream.keys, stream.places, stream.loaded = keys, places, True
+        self.guides.add(guides.decode(guide.content, len(keys)))
+        self.has_begun.set()
 
     def _receive(self, read: Read, size: int) -> Body:
         if self._is_stopped or self._bytes + size > self._budget:
@@ -230,5 +249,5 @@ class Prefetcher:
                 self._ready[answer.key] = answer.bodies, time.monotonic()
                 self._bytes += size
 
-    def _read(self, address: Address, key: str) -> tuple[bytes, int]:
-        return read_small(self._session, address, key, lists.MAX_BYTES)
+    def _read(self, address: Address, keys: list[str]) -> list[Small]:
+        return read_several(self._session, address, keys, guides.MAX_BYTES)

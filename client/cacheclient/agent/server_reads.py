@@ -11,7 +11,7 @@ import time
 from contextlib import suppress
 
 from cacheclient.agent.account import Account
-from cacheclient.agent.batches import peek, read_batch
+from cacheclient.agent.batches import Answer, peek, read_batch
 from cacheclient.agent.breaker import Breaker
 from cacheclient.agent.ledger import Ledger
 from cacheclient.agent.spool import Body, Read, Spool, SpoolError
@@ -28,6 +28,7 @@ _RATE_HOLDS_FOR = 30
 _QUICK = 0.25  # An entry that comes within this is fetched, whatever its compile time.
 _PROBE_KEY = "~meta/probe"  # No job stores it.
 _MAX_DECLINED = 4096
+_MOST_VAIN_GLANCES = 4
 
 
 class _DeclinedError(Exception):
@@ -49,6 +50,7 @@ class ServerReads:
         self._waiting: set[_Lookup] = set()
         self._heard_at = 0.0
         self._slow_rate, self._slow_until = 1.0, 0.0  # The link's rate, while it is known to be slow.
+        self._vain_glances, self._no_glance_until = 0, 0.0
         self._auditing = threading.Lock()
         self._backoff, self._has_relapsed = Backoff(0.5, 4), False
 
@@ -70,6 +72,41 @@ class ServerReads:
         if bodies is None:
             self._ledger.add(unanswered=1)
         return bodies
+
+    def glance(self, cuda: str, key: str) -> Body | None:
+        """An entry that may be of no use, if it comes quickly. The server counts no hit.
+
+        A fault is left for the real lookup that follows.
+        """
+        started = time.monotonic()
+        found: list[Answer] = []
+        is_quick = self._account.latency < _QUICK / 2 and started >= self._no_glance_until
+        if not is_quick or not self._account.may_wait or self.breaker.is_open:
+            return None
+
+        def receive(read: Read, size: int) -> Body:
+            def while_wanted(count: int) -> bytes:
+                if time.monotonic() > started + _QUICK:
+                    raise _DeclinedError
+                return read(count)
+
+            return self._spool.receive(while_wanted, size)
+
+        def ask() -> None:
+            with suppress(ServerError, SpoolError, _DeclinedError):
+                address = self._session.address(cuda)
+                found.extend(read_batch(self._session, address, [key], receive, prefetch=True))
+
+        wait = self._account.begin_wait(started)
+        spawn(ask).join(_QUICK)
+        self._account.end_wait(wait, time.monotonic())
+        self._vain_glances = 0 if found else self._vain_glances + 1
+        if self._vain_glances >= _MOST_VAIN_GLANCES:
+            self._no_glance_until = started + _RATE_HOLDS_FOR
+        if not found or not found[0].bodies:
+            return None
+        self._ledger.add(round_trips=1, downloaded_bytes=found[0].bodies[0].size)
+        return found[0].bodies[0]
 
     def exists(self, cuda: str, key: str) -> bool:
         """False too when the server does not say in time."""

@@ -69,6 +69,9 @@ class Body:
         with open(self.path, "rb", buffering=0) as file:
             yield from read_chunks(file.read, self.size)
 
+    def whole(self) -> bytes:
+        return b"".join(self.chunks())
+
     def send(self, header: bytes, write: Callable[[bytes], object]) -> None:
         """A small entry leaves in the same write as its header."""
         chunks = self.chunks()

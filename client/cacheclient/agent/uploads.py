@@ -84,13 +84,14 @@ class Uploads:
         with self._changed:
             return any(map(_is_package, [*self._waiting, *self._flying]))
 
-    def put(self, name: Name, read: Read, size: int, compile_ms: int, *, is_manifest: bool) -> None:
-        """Reads all `size` bytes, whether or not they are kept."""
+    def put(self, name: Name, read: Read, size: int, compile_ms: int, *, is_manifest: bool) -> Body | None:
+        """Reads all `size` bytes, and gives the entry if it is queued."""
         if not self.may_write(name[0]):
             discard(read, size)
-        elif self._accept(name, read, size, compile_ms):
-            return
+        elif body := self._accept(name, read, size, compile_ms):
+            return body
         self._count_unstored(name, is_manifest=is_manifest)
+        return None
 
     def delete(self, name: Name) -> None:
         if self.may_write(name[0]):
@@ -131,11 +132,11 @@ class Uploads:
                 self._finished.wait(wait)
         return "done"
 
-    def _accept(self, name: Name, read: Read, size: int, compile_ms: int | None) -> bool:
-        """Reads all `size` bytes, and says whether they are queued. No compile time means a delete."""
+    def _accept(self, name: Name, read: Read, size: int, compile_ms: int | None) -> Body | None:
+        """No compile time means a delete."""
         if not self._reserve(size):
             discard(read, size)
-            return False
+            return None
         cuda, key = name
         label = f"{cuda}+{'' if compile_ms is None else compile_ms}+{key.replace('/', '=')}"
         try:
@@ -148,9 +149,9 @@ class Uploads:
             self._ledger.fault("runner_disk", error)
             if isinstance(error, NoRoomError):
                 discard(read, size)
-            return False
+            return None
         self._enqueue(name, body, compile_ms)
-        return True
+        return body
 
     def _reserve(self, size: int) -> bool:
         with self._changed:

@@ -16,31 +16,43 @@ PYTHON = [sys.executable, "-IS", "-X", "utf8", str(LAUNCHER_FOLDER / "__main__.p
 """Runs the launcher's Python side."""
 _FOLDER, _PID = "gate", "pid"
 _START_SECONDS = 5
+_VARIABLES = ("PATH", "LD_LIBRARY_PATH")
 
 
-def start(folder: Path) -> subprocess.Popen[bytes] | None:
-    """Without a gate, each launcher starts Python by itself."""
-    if sys.platform != "linux":
-        return None
-    (folder / _FOLDER).mkdir()
-    process = subprocess.Popen(
-        [*PYTHON, "--gate"],
-        cwd=folder / _FOLDER,
-        env={name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH") if name in os.environ},
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
-        start_new_session=True,
-    )
-    (folder / _FOLDER / _PID).write_text(str(process.pid))
-    return process
+class Gate:
+    """A gate that is starting. It loads while the wrapper waits for the agent, and ends unless it is opened.
 
+    Without a gate, each launcher starts Python by itself.
+    """
 
-def wait_until_ready(process: subprocess.Popen[bytes] | None) -> None:
-    if process and process.stdout:
-        with process.stdout:
-            select.select([process.stdout], [], [], _START_SECONDS)
-        process.returncode = 0  # It outlives this process, which is not to wait for it.
+    def __init__(self, job_folder: Path) -> None:
+        self._process = None
+        folder = job_folder / "build"
+        with suppress(OSError):  # What else goes into the folder meets the same fault, and reports it.
+            folder.mkdir(mode=0o700)
+            if sys.platform == "linux":
+                (folder / _FOLDER).mkdir()
+                self._process = subprocess.Popen(
+                    [*PYTHON, "--gate"],
+                    cwd=folder / _FOLDER,
+                    env={name: os.environ[name] for name in _VARIABLES if name in os.environ},
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.DEVNULL,
+                    start_new_session=True,
+                )
+                (folder / _FOLDER / _PID).write_text(str(self._process.pid))
+
+    def open(self) -> None:
+        """Has it read the job's settings. With none, it ends."""
+        if self._process and self._process.stdin:
+            self._process.stdin.close()
+
+    def wait_until_ready(self) -> None:
+        if self._process and self._process.stdout:
+            with self._process.stdout:
+                select.select([self._process.stdout], [], [], _START_SECONDS)
+            self._process.returncode = 0  # It outlives this process, which is not to wait for it.
 
 
 def stop(folder: Path) -> None:

@@ -10,8 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from cacheclient.build import ccache, gate, msbuild, sccache, shims, variables
-from cacheclient.build.plan import Plan, Setup, Started, Tally, Tool, ToolError
-from cacheclient.build.tools import find_tool
+from cacheclient.build.plan import Plan, Setup, Started, Tally, ToolError
 from cacheclient.launcher import settings
 from cacheclient.launcher.names import WINDOWS
 from cacheclient.launcher.settings import DIRECT_CALL, JOB_VARIABLE, Settings
@@ -29,18 +28,16 @@ _INSIDE_SCCACHE = (
 )
 
 
-def start(plan: Plan, environ: Mapping[str, str]) -> Started:
+def start(plan: Plan, pool: gate.Gate, environ: Mapping[str, str]) -> Started:
     """Raises ToolError, and leaves nothing running, when the tool cannot be set up."""
-    launcher, folder = shims.launcher_path(), plan.folder / "build"
+    launcher, folder, for_rust = shims.launcher_path(), plan.folder / "build", plan.for_rust
     try:
-        folder.mkdir(mode=0o700)
         (folder / settings.SCRATCH).mkdir()
         (folder / settings.IDENTITIES).mkdir()
         (folder / settings.EMPTY_SOURCE).touch()
-        for_rust = plan.tool if plan.tool.name == "sccache" else _find_sccache(environ)
-        setup = _set_up(plan, folder, for_rust, environ)
-        _write_settings(plan, folder, launcher, setup, for_rust, environ)
-        pool = gate.start(folder)
+        setup = _set_up(plan, folder, environ)
+        _write_settings(plan, folder, launcher, setup, environ)
+        pool.open()
         if for_rust:
             sccache.start(plan, folder, for_rust, setup)
         environment = {**setup.direct, **ccache.hand_direct_calls_over(folder, launcher)}
@@ -55,7 +52,7 @@ def start(plan: Plan, environ: Mapping[str, str]) -> Started:
         environment.update(_shim_variables(environ, plan))
     except OSError as error:
         warnings.append(f"only CMake's launcher variables are set, not CC and the like: {error}")
-    gate.wait_until_ready(pool)
+    pool.wait_until_ready()
     return Started(environment, tuple(warnings))
 
 
@@ -121,24 +118,18 @@ def _shim_variables(environ: Mapping[str, str], plan: Plan | None) -> dict[str, 
     return found
 
 
-def _find_sccache(environ: Mapping[str, str]) -> Tool | None:
-    try:
-        return find_tool("sccache", environ)
-    except ToolError:
-        return None
-
-
-def _set_up(plan: Plan, folder: Path, for_rust: Tool | None, environ: Mapping[str, str]) -> Setup:
+def _set_up(plan: Plan, folder: Path, environ: Mapping[str, str]) -> Setup:
     setup = ccache.start(plan, folder) if plan.tool.name == "ccache" else sccache.configure(plan, folder)
     routes = dict(setup.routes)
-    if for_rust:
-        routes["rust"] = (setup if for_rust == plan.tool else sccache.configure(plan, folder)).routes["host"]
+    if plan.for_rust:
+        for_rust = setup if plan.for_rust == plan.tool else sccache.configure(plan, folder)
+        routes["rust"] = for_rust.routes["host"]
     basics = {name: environ[name] for name in _FOR_TOOLS if name in environ}
     return Setup({route: {**basics, **own} for route, own in routes.items()}, setup.direct)
 
 
 def _write_settings(
-    plan: Plan, folder: Path, launcher: Path, setup: Setup, for_rust: Tool | None, environ: Mapping[str, str]
+    plan: Plan, folder: Path, launcher: Path, setup: Setup, environ: Mapping[str, str]
 ) -> None:
     Settings(
         folder=str(folder),
@@ -146,17 +137,16 @@ def _write_settings(
         tool_path=str(plan.tool.path),
         variables=setup.routes,
         checkouts=_spellings(plan.checkout, environ),
-        turn_urls={route: each.chain_url for route, each in plan.routes.items()}
-        if plan.shared_calls
-        else None,
+        agent_port=plan.agent_port,
+        secret=plan.secret,
+        cuda_versions={route: each.cuda_version for route, each in plan.routes.items()},
         open_calls=plan.shared_calls,
-        turn_secret=plan.secret if plan.shared_calls else "",
         exact_paths=plan.exact_paths,
         trusted_options=list(plan.trusted_options),
         rewrite_debug=plan.rewrite_debug,
         job=plan.job,
         verify_share=plan.verify_share,
-        sccache_path=str(for_rust.path) if for_rust else "",
+        sccache_path=str(plan.for_rust.path) if plan.for_rust else "",
         notes_folder=str((shims.find_home(environ) or folder) / "precompiled"),
     ).save()
     script = f"_cc_python={shlex.quote(gate.PYTHON[0])} _cc_main={shlex.quote(gate.PYTHON[-1])}\n"

@@ -6,7 +6,6 @@ import hashlib
 import os
 import re
 from collections.abc import Mapping, Sequence
-from html import escape
 from pathlib import Path
 
 from cacheclient.build import cuda, shims
@@ -69,4 +68,6 @@ def _redirection(nvcc: str, shim: Path) -> str:
 
 def _quoted(path: str) -> str:
     """MSBuild's own special characters, and then XML's."""
+    from html import escape  # Slow to import, and seldom needed.
+
     return escape(re.sub(r"[%$@';?*()]", lambda sign: f"%{ord(sign[0]):02X}", path))

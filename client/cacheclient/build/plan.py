@@ -26,6 +26,7 @@ class Tool(NamedTuple):
 class Remote(NamedTuple):
     """Where the agent serves one chain. URLs are plain `http://127.0.0.1:PORT/path`, with no key."""
 
+    cuda_version: str
     chain_url: str
     """For sccache: reads go through the chain, writes to the job's own scope."""
     scope_urls: tuple[str, ...]
@@ -39,6 +40,7 @@ class Plan(NamedTuple):
     tool: Tool
     folder: Path
     """Private to the job. The compiler side writes only below `folder / "build"`."""
+    agent_port: int
     secret: str
     """Sent to the agent as a bearer token."""
     checkout: Path
@@ -47,6 +49,7 @@ class Plan(NamedTuple):
     """For nvcc."""
     host: Remote
     """For every other compiler. It equals `cuda` unless host objects are shared."""
+    for_rust: Tool | None = None
     rewrite_debug: bool = True
     """Whether cl's /Zi and /ZI become /Z7."""
     wrap_compilers: bool = True

@@ -32,6 +32,13 @@ def find_tool(name: str | None, environ: Mapping[str, str]) -> Tool | None:
     return None
 
 
+def find_tool_for_rust(tool: Tool, environ: Mapping[str, str]) -> Tool | None:
+    try:
+        return tool if tool.name == "sccache" else find_tool("sccache", environ)
+    except ToolError:
+        return None
+
+
 def output_of(command: list[str], environ: Mapping[str, str]) -> str:
     """What a quick command prints. Raises ToolError when it fails."""
     try:

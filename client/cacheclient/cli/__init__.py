@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import gc
 import os
 from collections.abc import Sequence
 
@@ -61,6 +62,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 2 if isinstance(error, UsageError) else 1
     except KeyboardInterrupt:
         return 130
+    finally:
+        gc.freeze()  # Python would search everything for garbage before it exits, while the job waits.
 
 
 def _dispatch(flags: argparse.Namespace) -> int:

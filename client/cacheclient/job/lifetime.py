@@ -44,7 +44,11 @@ def start_job(
         job = job._replace(folder=agent.folder)
         if not options.server:
             raise AgentError("no server is set, so nothing is cached: give --server or CACHECLIENT_SERVER")
-        job, variables = _connect(agent, job, credentials, environ, command)
+        gate = build.Gate(agent.folder)
+        try:
+            job, variables = _connect(agent, gate, job, credentials, environ, command)
+        finally:
+            gate.open()
     except Exception as error:  # Even a defect of the wrapper must cost only the cache.
         if isinstance(agent, AgentProcess):
             agent.kill()
@@ -66,6 +70,7 @@ def uncached(environ: Mapping[str, str]) -> dict[str, str]:
 
 def _connect(
     agent: AgentProcess,
+    gate: build.Gate,
     job: Job,
     credentials: Credentials,
     environ: Mapping[str, str],
@@ -75,6 +80,7 @@ def _connect(
     tool = build.find_tool(options.tool, environ)
     if tool is None:
         raise build.ToolError("neither ccache nor sccache is on PATH, so nothing is cached: install one")
+    for_rust = build.find_tool_for_rust(tool, environ)
     checkout = find_checkout(options, environ)
     scopes = find_scopes(options, environ, command, checkout)
     secret = os.urandom(24).hex()
@@ -95,16 +101,18 @@ def _connect(
     )
     ready = agent.configure(setup)
     remotes = {
-        version: build.Remote(addresses.urls[0], tuple(addresses.urls), tuple(addresses.helpers))
+        version: build.Remote(version, addresses.urls[0], tuple(addresses.urls), tuple(addresses.helpers))
         for version, addresses in ready.addresses.items()
     }
     plan = build.Plan(
         tool,
         agent.folder,
+        ready.port,
         secret,
         checkout,
         remotes[scopes.cuda],
         remotes[scopes.host],
+        for_rust,
         rewrite_debug=not options.keep_pdb,
         wrap_compilers=not options.no_wrap_compilers,
         command=tuple(command),
@@ -114,7 +122,7 @@ def _connect(
         verify_share=options.verify,
         trusted_options=tuple(options.trust_options.split()),
     )
-    started = build.start(plan, environ)
+    started = build.start(plan, gate, environ)
     job = job._replace(tool=str(tool), cuda=scopes.job, port=ready.port, pid=ready.pid, secret=secret)
     faults = [credentials.problem] if credentials.problem else []
     variables = {**started.environment, **vcpkg.with_agent(ready.packages_url, environ)}

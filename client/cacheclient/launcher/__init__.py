@@ -7,6 +7,7 @@ A compile is cached only when all that it reads is in its key and all that it wr
     inputs/      what a result depends on, and whether that is still the same
     caching      the way of one compile through the cache
     tools        ccache and sccache, which carry the entries
+    shortcut/    hits that need no tool
     gate/        resident processes that run all this for `cacheclient-launch`, so that no Python starts
     main         the same in a process of its own, where there is no gate
 """

@@ -17,6 +17,7 @@ from cacheclient.launcher.inputs.receipt import Receipt
 from cacheclient.launcher.options.table import Effect
 from cacheclient.launcher.recording import Recording, timed_scan
 from cacheclient.launcher.settings import BYPASS, Event
+from cacheclient.launcher.shortcut import guessing, label
 from cacheclient.launcher.task import Task
 from cacheclient.launcher.tools import Ccache, Sccache, Tool
 from cacheclient.launcher.turns import Turn
@@ -36,9 +37,12 @@ def serve(call: Call) -> Served | Plain:
             task = Task(compile)
             if compile.precompiles:
                 return _precompile(task, compile.precompiles)
+            verifies = random.random() < call.settings.verify_share
+            if not verifies and (hit := guessing.find(task)):
+                return _deliver_guess(task, hit)
             kind = Ccache if call.settings.tool == "ccache" else Sccache
             with closing(kind(call, compile.route, compile.output)) as tool:
-                return _serve(task, tool, turn)
+                return _serve(task, tool, turn, verifies)
     except NotACompile:
         return Plain()
     except Uncacheable as reason:
@@ -49,7 +53,7 @@ def serve(call: Call) -> Served | Plain:
         return Plain(_fault(call, error))
 
 
-def _serve(task: Task, tool: Tool, turn: Turn) -> Served | Plain:
+def _serve(task: Task, tool: Tool, turn: Turn, verifies: bool) -> Served | Plain:
     key, scanned = task.key, None
     if isinstance(tool, Sccache):  # With no manifests, the key has to tell versions of the headers apart.
         if (listed := task.compile.quick_list()) is None:
@@ -71,9 +75,8 @@ def _serve(task: Task, tool: Tool, turn: Turn) -> Served | Plain:
             raise ToolFailed("an entry was not the one asked for")
         state = found.needs.state(task.circumstances)
         if state == found.state:
-            debugging.write_key(task, found.needs)
             turn.note_hit()
-            if random.random() < task.call.settings.verify_share:
+            if verifies:
                 turn.take_slot()
                 return _verify(task, tool, found)
             return _deliver(task, found, tool.outputs)
@@ -96,10 +99,8 @@ def _compile(task: Task, tool: Tool, key: str, scan: Scan, scanned_ns: int) -> S
         return Plain(Event("error", "a compile failed through the launcher, and passed plainly"))
     try:
         made, outputs = recording.finish(key, result)
-        with open(tool.outputs, "wb") as file:
-            file.writelines(outputs)
         debugging.write_key(task, made.needs)
-        tool.store(made.encode(), recording.portable_inputs())
+        _store(task, tool, recording, made, outputs)
         call.note("miss", _language(task))
         notes.note_compile(task, made, ended - started)
         for condition in made.needs.conditions:
@@ -113,8 +114,26 @@ def _compile(task: Task, tool: Tool, key: str, scan: Scan, scanned_ns: int) -> S
     return Served(result.stdout, result.stderr)
 
 
+def _store(task: Task, tool: Tool, recording: Recording, made: Receipt, outputs: list[bytes]) -> None:
+    with open(tool.outputs, "wb") as file:
+        file.writelines(outputs)
+    tool.store(label.labelled(task.name, made.encode(), outputs), recording.portable_inputs())
+
+
+def _deliver_guess(task: Task, hit: guessing.Hit) -> Served:
+    draft = task.call.draft_of(task.compile.output)
+    try:
+        _write(draft, hit.outputs)
+        return _deliver(task, hit.receipt, draft)
+    except BaseException:
+        with suppress(OSError):
+            os.unlink(draft)
+        raise
+
+
 def _deliver(task: Task, found: Receipt, outputs: str) -> Served:
     compile, reveal = task.compile, task.roots.reveal
+    debugging.write_key(task, found.needs)
     task.call.check_wanted()
     if len(task.outputs) > 1:
         with open(outputs, "r+b") as file:
@@ -138,6 +157,7 @@ def _deliver(task: Task, found: Receipt, outputs: str) -> Served:
 def _verify(task: Task, tool: Tool, found: Receipt) -> Served | Plain:
     """Compiles a hit again. The build gets the fresh outputs, and so does the cache if the hit was wrong."""
     call, command = task.call, task.compile.command(task.maps)
+    debugging.write_key(task, found.needs)
     with open(tool.outputs, "rb") as file:
         cached = [file.read(size) for size in found.sizes]
     recording = Recording(task, *timed_scan(task))
@@ -158,8 +178,7 @@ def _verify(task: Task, tool: Tool, found: Receipt) -> Served | Plain:
     if verdict is verifying.Verdict.DIFFERENT:
         call.note("wrong", which)
         tool.discard(found.key)
-        _write(tool.outputs, b"".join(fresh))
-        tool.store(made.encode(), recording.portable_inputs())
+        _store(task, tool, recording, made, fresh)
     call.note("miss" if verdict is verifying.Verdict.DIFFERENT else "hit", _language(task))
     notes.note_compile(task, made)
     return Served(result.stdout, result.stderr)

@@ -87,6 +87,10 @@ class Call(ABC):
             os.mkdir(self.scratch_folder)
         return os.path.join(self.scratch_folder, name)
 
+    def draft_of(self, output: str) -> str:
+        """A new name beside an output, from which a rename puts it in place."""
+        return os.path.join(self.cwd, os.path.dirname(output), f".cacheclient-{os.urandom(6).hex()}.o")
+
     def forget_variables(self, *names: str) -> None:
         self.environ = {name: value for name, value in self.environ.items() if name not in names}
 

@@ -36,6 +36,10 @@ class Settings(NamedTuple):
     exact_paths: bool
     trusted_options: list[str]
     rewrite_debug: bool
+    agent_port: int = 0
+    secret: str = ""
+    cuda_versions: dict[str, str] = {}  # noqa: RUF012 - never changed
+    """For each of the two routes, the name of its chain at the agent."""
     sccache_path: str = ""
     """For Rust, whose route is `rust`. It is "" when the job has no sccache."""
     job: str = ""
@@ -43,11 +47,8 @@ class Settings(NamedTuple):
     verify_share: float = 0
     notes_folder: str = ""
     """Where the notes on precompiled headers are kept."""
-    turn_urls: dict[str, str] | None = None
-    """With `--share-work`, where the agent gives turns, for each route."""
-    turn_secret: str = ""
     open_calls: int = 0
-    """How many calls the gate is to expect at once, if more than the machine has cores."""
+    """With `--share-work`, how many calls the build may keep open. Each asks the agent for its turn."""
 
     def save(self) -> None:
         with open(os.path.join(self.folder, SETTINGS), "w") as file:

@@ -58,6 +58,8 @@ class Task:
         """The note on the precompiled header that the compile uses."""
         self.parts = self._parts()
         self.key = files.digest(_KEY_VERSION, self.parts)
+        self.name = files.digest(self.key, call.environ.get("CCACHE_NAMESPACE"))
+        """What all of the compile's entries are labelled with, whatever keys the tool gives them."""
 
     def is_current(self) -> bool:
         """Whether the compiler, and the files that the key holds, are still what they were."""

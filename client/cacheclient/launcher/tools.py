@@ -41,10 +41,7 @@ class Tool(ABC):
 
     def __init__(self, call: Call, route: str, output: str) -> None:
         self._call = call
-        # Beside the output, so that a hit is put in place by a rename.
-        self.outputs = os.path.join(
-            call.cwd, os.path.dirname(output), f".cacheclient-{os.urandom(6).hex()}.o"
-        )
+        self.outputs = call.draft_of(output)
         """The file in which the outputs come and go."""
         self._receipt = call.scratch("receipt")
         # A file and not a pipe, since a daemon that the tool starts may keep it open.

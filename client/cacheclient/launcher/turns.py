@@ -6,14 +6,11 @@ The call has a connection to itself, and sends a line for each step. Closing it 
 
 from __future__ import annotations
 
-import os
 import socket
-from contextlib import suppress
 
+from cacheclient.launcher import agent_link
 from cacheclient.launcher.call import Call
-from cacheclient.launcher.settings import BYPASS
 
-_CONNECT_SECONDS = 5
 _MOST_AGENTS = 3
 # With these a command may be one end of a pipe, whose other end could be waiting for the same slot.
 _PIPED = frozenset(("-", "-E", "/E", "-o-", "/dev/stdin", "/dev/stdout"))
@@ -22,14 +19,9 @@ _PIPED = frozenset(("-", "-E", "/E", "-o-", "/dev/stdin", "/dev/stdout"))
 class Turn:
     def __init__(self, call: Call) -> None:
         self._call = call
-        self._urls = call.settings.turn_urls or {}
-        self._url = self._urls.get("host", "")
+        self.is_shared = bool(call.settings.open_calls)
         self._connection: socket.socket | None = None
         self._has_looked_again = False
-
-    @property
-    def is_shared(self) -> bool:
-        return bool(self._url)
 
     def take_slot(self) -> None:
         self._ask(f"slot {self._call.launcher_pid}")
@@ -42,7 +34,7 @@ class Turn:
 
     def must_look_again(self, route: str, name: str) -> bool:
         """Waits while another job compiles the same. False: this call has a slot, and is to compile."""
-        answer = self.is_shared and self._ask(f"claim {self._urls[route].split('/')[-2]} {name}") == "look"
+        answer = self._ask(f"claim {self._call.settings.cuda_versions[route]} {name}") == "look"
         self._has_looked_again |= answer
         return answer
 
@@ -60,7 +52,7 @@ class Turn:
             self._connection = None
 
     def _ask(self, line: str) -> str:
-        for _ in range(_MOST_AGENTS if self._url else 0):
+        for _ in range(_MOST_AGENTS if self.is_shared else 0):
             try:
                 if answer := self._exchange(line):
                     return answer
@@ -69,31 +61,11 @@ class Turn:
             except OSError:
                 break
             self.close()
-        self._url = ""
+        self.is_shared = False
         return ""
 
     def _exchange(self, line: str) -> str:
         """Gives "" when the agent has died. Its successor listens at the same port."""
-        self._connection = self._connection or self._connect()
+        self._connection = self._connection or agent_link.connect(self._call, "/turn")
         self._connection.sendall(line.encode() + b"\n")
-        while True:
-            with suppress(socket.timeout):
-                return self._connection.recv(4096).decode().strip()
-            self._call.check_wanted()
-            if os.path.exists(os.path.join(self._call.settings.folder, BYPASS)):
-                raise OSError("the job has given up on its agent")
-
-    def _connect(self) -> socket.socket:
-        address = self._url.split("/")[2]
-        connection = socket.socket()
-        try:
-            connection.settimeout(_CONNECT_SECONDS)
-            connection.connect(("127.0.0.1", int(address.partition(":")[2])))
-            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            secret = self._call.settings.turn_secret
-            connection.sendall(f"POST /turn HTTP/1.1\r\nAuthorization: Bearer {secret}\r\n\r\n".encode())
-        except OSError:
-            connection.close()
-            raise
-        connection.settimeout(0.5)
-        return connection
+        return agent_link.receive(self._call, self._connection, 4096).decode().strip()

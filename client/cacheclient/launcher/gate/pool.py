@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import os
 import signal
 import time
@@ -11,6 +10,7 @@ from contextlib import suppress
 from cacheclient.launcher import settings
 from cacheclient.launcher.gate import worker
 from cacheclient.launcher.inputs import files
+from cacheclient.launcher.shortcut import zstd
 
 FOLDER = "gate"
 _MOST_WORKERS = 512
@@ -19,12 +19,16 @@ _IDLE_SECONDS = 6 * 3600  # It ends a pool whose job has lost both its agent and
 
 
 def main() -> int:
-    """Runs in the folder `gate`, in a session of its own. It closes its standard output once it is ready."""
+    """Runs in the folder `gate`, in a session of its own.
+
+    The end of standard input says that the settings are there. It closes standard output once it is ready.
+    """
+    zstd.library()  # Once for all workers.
+    os.read(0, 1)
     folder = os.getcwd()
     job = settings.load(os.path.dirname(folder))
     if job is None:
         return 1
-    gc.freeze()  # So that the workers share this process's memory.
     slots: list[str] = []
     workers: dict[int, str] = {}
 
@@ -33,7 +37,8 @@ def main() -> int:
             slots.append(os.path.join(folder, str(len(slots))))
             workers[_start_worker(job, slots[-1])] = slots[-1]
 
-    add_workers(max(min(len(os.sched_getaffinity(0)), 16), job.open_calls) + 2)
+    # A slot stays taken for a moment after its call has ended, so a build needs more than it runs calls.
+    add_workers(max(2 * min(len(os.sched_getaffinity(0)), 16), job.open_calls) + 2)
     os.dup2(0, 1)
     while _is_wanted(job):
         time.sleep(_TICK_SECONDS)

@@ -4,7 +4,6 @@ import os
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import psutil
 import pytest
@@ -53,22 +52,23 @@ def test_no_python_starts_and_the_compile_has_the_builds_umask(start_job, checko
     assert not python_ran.exists()
 
 
-def test_a_ccache_hit_starts_no_compiler(start_job, checkout, tmp_path):
-    job = start_job(CCACHE)
+@pytest.mark.parametrize("which", BOTH_TOOLS)
+def test_a_hit_starts_no_program(start_job, checkout, tmp_path, which):
+    job = start_job(which)
     write(checkout, {"a.c": '#include "a.h"\n', "a.h": ""})
     job.compile("gcc", "-c", "a.c")
     workers = pool_of(job).children()
     tracers = [option for worker in workers for option in ("-p", str(worker.pid))]
     log = tmp_path / "strace"
     with subprocess.Popen(
-        ["strace", "-f", "-e", "trace=execve", "-o", log, *tracers], stderr=subprocess.PIPE
+        ["strace", "-f", "-e", "trace=execve,/rename", "-o", log, *tracers], stderr=subprocess.PIPE
     ) as strace:
         for _ in workers:
             strace.stderr.readline()  # "attached"
         assert job.compile("gcc", "-c", "a.c").kind == "hit"
         strace.terminate()
-    started = [Path(line.split('"')[1]).name for line in log.read_text().splitlines() if "execve(" in line]
-    assert started == ["ccache"]
+    traced = log.read_text()
+    assert "a.o" in traced and "execve(" not in traced
 
 
 @pytest.mark.parametrize("which", BOTH_TOOLS)

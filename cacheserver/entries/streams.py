@@ -8,6 +8,7 @@ from typing import BinaryIO
 from cacheserver.entries import join
 from cacheserver.entries.envelope import Read
 from cacheserver.model.records import Record
+from cacheserver.model.threads import in_thread
 
 
 class Stream:
@@ -37,4 +38,17 @@ class Stream:
             raise
 
     def close(self) -> None:
-        self._file.close()
+        """Closing may wait for a read that is under way, or free the blocks of a file that was removed."""
+        asyncio.get_running_loop().run_in_executor(None, self._file.close)
+
+
+async def open_in_thread(open_file: Callable[[], BinaryIO]) -> BinaryIO:
+    """If the caller is cancelled meanwhile, the file is closed again."""
+    opened: list[BinaryIO] = []
+    try:
+        await in_thread(lambda: opened.append(open_file()))
+    except asyncio.CancelledError:
+        if opened:
+            await in_thread(opened[0].close)
+        raise
+    return opened[0]

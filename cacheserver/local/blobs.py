@@ -1,23 +1,20 @@
 """Blob files: `blobs/<first hex digit>/<digest>`.
 
 A file counts once the index names it, so a small one is written in place, with no rename.
+Nothing here may run on the event loop. Only the index's thread writes or removes a blob, so a file cannot
+change between a look at the index and what is done about it.
 """
 
-import asyncio
 import contextlib
 import hashlib
 import os
-import threading
 import uuid
-from collections import Counter
-from collections.abc import Iterator
 from pathlib import Path
 
 from cacheserver.entries.join import checksum_of
 from cacheserver.entries.split import file_reader
 from cacheserver.local.directory import DataDirectory, size_on_disk
 from cacheserver.model.records import Record
-from cacheserver.model.threads import in_thread
 
 _BINARY = getattr(os, "O_BINARY", 0)
 _READ = os.O_RDONLY | _BINARY
@@ -31,9 +28,6 @@ class BlobFiles:
         self.folders = [directory.blobs / f"{digit:x}" for digit in range(16)]
         self._block_size = 4096
         self._can_probe = hasattr(os, "RWF_NOWAIT")
-        self._doomed: set[bytes] = set()
-        self._arriving: Counter[bytes] = Counter()
-        self._removing = threading.Lock()
 
     def create(self) -> None:
         for folder in self.folders:
@@ -57,7 +51,7 @@ class BlobFiles:
         return self._incoming / uuid.uuid4().hex
 
     def read_cached(self, digest: bytes, size: int) -> bytes | bytearray | None:
-        """The blob if the kernel has it in memory, else None: the caller then reads it in a thread."""
+        """The blob if the kernel has it in memory, else None, so that it holds up no other lookup."""
         if not self._can_probe:
             return None
         file = os.open(self.path(digest), _READ)
@@ -97,12 +91,11 @@ class BlobFiles:
             return False
 
     def write(self, digest: bytes, blob: bytes) -> None:
-        self._spare(digest)
         path = self.path(digest)
         try:
             file = os.open(path, _WRITE, 0o644)
         except OSError:  # The folder is gone, or a damaged file is in the way.
-            self._unlink(digest)
+            self.remove(digest)
             self.create()
             file = os.open(path, _WRITE, 0o644)
         try:
@@ -112,50 +105,13 @@ class BlobFiles:
         finally:
             os.close(file)
 
-    @contextlib.contextmanager
-    def arriving(self, digest: bytes) -> Iterator[None]:
-        """Nothing removes this blob's file meanwhile, though the index may not name it yet."""
-        self._arriving[digest] += 1
-        try:
-            yield
-        finally:
-            self._arriving -= Counter([digest])
-
-    async def adopt(self, digest: bytes, source: Path) -> None:
-        """Call it while the blob is `arriving`. A rename over an old file may wait for the device."""
-
-        def work() -> None:
-            self._spare(digest)
-            self.create()
-            os.replace(source, self.path(digest))
-
-        await in_thread(work)
+    def adopt(self, digest: bytes, source: Path) -> None:
+        self.create()
+        os.replace(source, self.path(digest))
 
     def remove(self, digest: bytes) -> None:
-        if digest not in self._arriving:
-            self._unlink(digest)
-
-    def remove_soon(self, digests: list[bytes]) -> asyncio.Future[None]:
-        """In a thread, since it may wait for the device. A blob that is written again meanwhile stays."""
-
-        def work() -> None:
-            for digest in digests:
-                with self._removing:
-                    if digest in self._doomed:
-                        self._unlink(digest)
-                        self._doomed.discard(digest)
-
-        self._doomed.update(digest for digest in digests if digest not in self._arriving)
-        return asyncio.get_running_loop().run_in_executor(None, work)
-
-    def _unlink(self, digest: bytes) -> None:
         with contextlib.suppress(OSError):  # The next start's sweep tries again.
             try:
                 os.unlink(self.path(digest))
             except IsADirectoryError:
                 os.rmdir(self.path(digest))
-
-    def _spare(self, digest: bytes) -> None:
-        if digest in self._doomed:
-            with self._removing:
-                self._doomed.discard(digest)

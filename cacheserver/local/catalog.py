@@ -1,13 +1,13 @@
 """What the index knows of the bucket: its packs, their rows, and the backlog that is not in it yet."""
 
-import asyncio
 from collections.abc import AsyncIterator, Container, Iterable, Sequence
+from functools import partial
 
 from cacheserver.local import budget
 from cacheserver.local.database import Database
 from cacheserver.local.disk import Disk
 from cacheserver.local.index import Index, row_key
-from cacheserver.local.sweep import Sweeper, all_packs, all_scopes
+from cacheserver.local.sweep import Sweeper, all_packs, all_pages, all_scopes
 from cacheserver.model.errors import DiskFullError
 from cacheserver.model.records import Pack, PackState, Record, Row, Table, to_row
 from cacheserver.protocol.scopes import Scope
@@ -29,17 +29,20 @@ class Catalog:
 
     @property
     def is_full(self) -> bool:
-        return self._database.occupied_size() > self._index_limit
+        return self._database.occupied_size > self._index_limit
 
-    def pack(self, pack_id: int) -> Pack | None:
-        return self._index.pack(pack_id)
+    async def pack(self, pack_id: int) -> Pack | None:
+        return await self._database.read(lambda index: index.pack(pack_id))
+
+    async def unknown(self, packs: Iterable[Pack]) -> list[Pack]:
+        return await self._database.run(lambda: [pack for pack in packs if not self._index.pack(pack.id)])
 
     def packs(self) -> AsyncIterator[Pack]:
-        return all_packs(self._index)
+        return all_packs(self._database, self._index)
 
     async def learn(self, packs: Iterable[Pack]) -> list[Pack]:
         """Notes the packs that are new to the index, and gives those."""
-        new = [pack for pack in packs if not self._index.pack(pack.id)]
+        new = await self.unknown(packs)
         await self._disk.change_each(new, lambda some: list(map(self._index.add_pack, some)))
         return new
 
@@ -78,15 +81,14 @@ class Catalog:
         """The rows of these packs, in the order of the index."""
         scopes: dict[bytes, Scope] = {}
         rows: list[Row] = []
-        async for scope_id, scope in all_scopes(self._index):
-            for page in self._index.pages(scope_id, _PAGE_ROWS):
+        async for scope_id, scope in all_scopes(self._database, self._index):
+            async for page in all_pages(self._database, self._index, scope_id, _PAGE_ROWS):
                 if wanted := [to_row(each.record) for each in page if each.record.pack in pack_ids]:
                     scopes[scope_id] = scope
                     rows += wanted
                 if len(rows) + _PAGE_ROWS > max_rows:
                     yield Table(scopes, rows)
                     scopes, rows = {}, []
-                await asyncio.sleep(0)
         if rows:
             yield Table(scopes, rows)
 
@@ -94,22 +96,28 @@ class Catalog:
 
     @property
     def backlog_size(self) -> int:
-        return self._index.totals().backlog
+        return self._disk.totals.backlog
 
-    def backlog_page(self, from_digest: bytes, max_sharing: int) -> tuple[list[Record], bytes]:
+    def first_of_backlog(self) -> list[Record]:
+        """For the start: it holds up the event loop."""
+        return self._database.wait_for(partial(self._index.unpublished, b"", _PAGE_ROWS))
+
+    async def backlog_page(self, from_digest: bytes, max_sharing: int) -> tuple[list[Record], bytes]:
         """Some unpublished records, and the digest to go on from, which is empty after the last page.
 
         Records that share a blob come together, up to `max_sharing` of them.
         """
-        page = self._index.unpublished(from_digest, _PAGE_ROWS)
+        page = await self._database.run(partial(self._index.unpublished, from_digest, _PAGE_ROWS))
         if len(page) < _PAGE_ROWS:
             return page, b""
         last = page[-1].content.digest
         earlier = [record for record in page if record.content.digest != last]
-        return earlier + self._index.unpublished_with(last, max_sharing), last + b"\0"
+        sharing = await self._database.run(partial(self._index.unpublished_with, last, max_sharing))
+        return earlier + sharing, last + b"\0"
 
-    def scope(self, scope_id: bytes) -> Scope:
-        return self._index.scope(scope_id)
+    async def scope(self, scope_id: bytes) -> Scope | None:
+        """None if its records have gone meanwhile."""
+        return await self._database.run(partial(self._index.scope, scope_id))
 
     async def note_published(self, pack: Pack, scopes: dict[bytes, Scope], records: Sequence[Record]) -> None:
         """Moves records from the backlog to the pack that now holds them.
@@ -121,12 +129,16 @@ class Catalog:
             await self._move_to_pack(pack, scopes, records)
         except DiskFullError:
             # Even the transaction has no room. The blobs are safe in the bucket, so they make way first.
-            digests = self._needed_only_by(records)
-            for digest in digests:
-                self._disk.files.remove(digest)
-            await asyncio.shield(self._database.merge_soon())
+            digests = await self._database.run(partial(self._remove_files_of, records))
+            await self._database.merge()
             await self._move_to_pack(pack, scopes, records)
             await self._disk.change_each(digests, self._drop_unneeded)
+
+    def _remove_files_of(self, records: Sequence[Record]) -> list[bytes]:
+        digests = self._needed_only_by(records)
+        for digest in digests:
+            self._disk.files.remove(digest)
+        return digests
 
     def _needed_only_by(self, records: Sequence[Record]) -> list[bytes]:
         keys = set(map(row_key, records))

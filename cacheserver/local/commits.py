@@ -33,8 +33,6 @@ class Commits:
             while self._waiting:
                 size = max(self._database.batch_rows // 6, 1)  # A store dirties about six pages.
                 await self._commit([self._waiting.popleft() for _ in range(min(len(self._waiting), size))])
-                if self._waiting:
-                    await asyncio.sleep(0)
         finally:
             self._task = None
 
@@ -53,4 +51,5 @@ class Commits:
                     done.set_exception(error)
         else:
             for done, result in results:
-                done.set_result(result)
+                if not done.cancelled():
+                    done.set_result(result)

@@ -1,7 +1,9 @@
-"""The SQLite file: opening it, taking turns to write, and keeping its log short.
+"""The SQLite file: opening it, the threads that use it, and keeping its log short.
 
-Statements run on the event loop, where they take microseconds. Nothing there waits for fsync: a commit
-is a write to the log, which outlives a killed process. A thread syncs the log and merges it into the file.
+Any statement may wait for the device, so none runs on the event loop. The index's thread makes every change,
+one after another. A reading thread with a connection of its own answers requests, and never waits for it.
+A commit is a write to the log, which outlives a killed process. A third thread syncs the log and merges it
+into the file.
 """
 
 import asyncio
@@ -10,17 +12,26 @@ import errno
 import logging
 import os
 import sqlite3
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from importlib import resources
 from pathlib import Path
+from typing import TypeVar
 
 from cacheserver.local.budget import log_limit
 from cacheserver.local.directory import FORMAT, DataDirectory, newer_format, size_on_disk
+from cacheserver.local.index import Fact, Index
+from cacheserver.model.threads import in_thread
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 _CHECKED_AT_START = 32 << 20  # A larger index would delay the start; its damage is found in use.
-_CACHE_KIB = 64 << 10
+_CACHE_KIB = 48 << 10
+_READER_CACHE_KIB = 16 << 10
 
 
 def is_full(error: BaseException) -> bool:
@@ -34,10 +45,108 @@ def open_read_only(path: Path) -> sqlite3.Connection:
 
 
 class Database:
+    """`index` may be used only on the index's thread, which is to say in the work that `run` gets."""
+
     def __init__(self, directory: DataDirectory, disk_size: int) -> None:
         self._path = directory.index
         self._log_path = f"{directory.index}-wal"
+        self._loop = asyncio.get_running_loop()
+        self._index_thread = ThreadPoolExecutor(1, "index")
+        self._reading_thread = ThreadPoolExecutor(1, "index-reader")
+        self._merging_thread = ThreadPoolExecutor(1, "index-merger")
+        self._merging: Future[None] | None = None
+        self._writing = threading.Lock()  # Held by a transaction, or by the end of a merge.
+        self._is_closed = False
+        # Called on the event loop after a transaction, before whoever asked for it hears of it.
+        self.on_change: Callable[[set[Fact]], None] = lambda _: None
+        self.size = 0  # Of the file.
+        self.logical_size = 0  # With what is still in the log.
+        self.occupied_size = 0  # The same without the free pages.
         self.fit_log_to(disk_size)
+        self.wait_for(partial(self._start, directory))
+
+    @property
+    def is_makeshift(self) -> bool:
+        """Whether it was opened on a full file system. It then has one connection until `reopen`."""
+        return self._syncer is None
+
+    def fit_log_to(self, disk_size: int) -> None:
+        self._log_limit = log_limit(disk_size)
+        # How many rows one transaction may touch: each may dirty a page.
+        self.batch_rows = min(max(self._log_limit // 8192, 8), 200)
+
+    # For the event loop
+
+    async def run(self, work: Callable[[], T]) -> T:
+        """Runs `work` on the index's thread, after all that was given to it before."""
+        return await in_thread(work, self._index_thread)
+
+    def wait_for(self, work: Callable[[], T]) -> T:
+        """Like `run`, and holds up the event loop. It is for the start, when no request is being served."""
+        return self._index_thread.submit(work).result()
+
+    def read(self, work: Callable[[Index], T]) -> asyncio.Future[T]:
+        """Runs short work that a request waits for. It sees all that has been committed."""
+        if self._reader is None:
+            return self._loop.run_in_executor(self._index_thread, work, self.index)
+        return self._loop.run_in_executor(self._reading_thread, _read, self._reader, work)
+
+    async def merge(self) -> None:
+        await asyncio.shield(asyncio.wrap_future(self._merging_thread.submit(self._merge_log)))
+
+    async def shrink(self, guard: Callable[[], contextlib.AbstractContextManager[None]]) -> None:
+        """Gives free pages back once they are a quarter of the file. Each step runs inside `guard`."""
+
+        def step() -> None:
+            with guard(), self.transaction():
+                for _ in range(self.batch_rows // 2):
+                    self._connection.execute("PRAGMA incremental_vacuum(1)").fetchall()
+
+        if 4 * self.occupied_size > 3 * self.logical_size:
+            return
+        while self.occupied_size < self.logical_size:
+            await self.run(step)
+        await self.merge()
+
+    async def close(self) -> None:
+        if not self._is_closed:
+            self._is_closed = True
+            await self.run(self._close)
+            self._index_thread.shutdown(wait=False)
+
+    # For the index's thread
+
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[None]:
+        if self._merging and not self._merging.done() and self._log_size() > 2 * self._log_limit:
+            self._merging.result()
+        with self._writing:
+            self._connection.execute("BEGIN IMMEDIATE")
+            try:
+                yield
+                sizes = self._read_sizes()
+                self._connection.execute("COMMIT")
+                self.logical_size, self.occupied_size = sizes
+            finally:
+                if changed := self.index.changed:
+                    self.index.changed = set()
+                    self._loop.call_soon_threadsafe(self.on_change, changed)
+                if self._connection.in_transaction:
+                    self._connection.execute("ROLLBACK")
+                if self._log_size() > self._log_limit:
+                    self.merge_soon()
+
+    def merge_soon(self) -> None:
+        """Any thread may call this."""
+        if not self._merging or self._merging.done():
+            self._merging = self._merging_thread.submit(self._merge_log)
+
+    def reopen(self) -> None:
+        self._connection.close()
+        self._connect(check=False)
+        self.index.use(self._connection)
+
+    def _start(self, directory: DataDirectory) -> None:
         try:
             self._connect(check=True)
         except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
@@ -45,110 +154,69 @@ class Database:
                 raise  # The disk or its permissions, and not the index.
             directory.set_index_aside(error)
             self._connect(check=True)
-        self._merging: asyncio.Task[None] | None = None
-        self._truncating = False
+        self.index = Index(self._connection)
         self.size = size_on_disk(self._path)
-
-    @property
-    def is_makeshift(self) -> bool:
-        """Whether it was opened on a full file system. Its log is then not merged until `reopen`."""
-        return self._syncer is None
-
-    def reopen(self) -> None:
-        self.connection.close()
-        self._connect(check=False)
-
-    def fit_log_to(self, disk_size: int) -> None:
-        self._log_limit = log_limit(disk_size)
-        # How many rows one transaction may touch: each may dirty a page.
-        self.batch_rows = min(max(self._log_limit // 8192, 8), 200)
-
-    def logical_size(self) -> int:
-        """With what is still in the log."""
-        return self._pragma("page_count") * self._pragma("page_size")
-
-    def occupied_size(self) -> int:
-        """Without the free pages."""
-        return self.logical_size() - self._pragma("freelist_count") * self._pragma("page_size")
-
-    async def turn(self) -> None:
-        """Waits until a transaction may start. It must then start before the next `await`."""
-        while self._merging and (self._truncating or self._log_size() > 2 * self._log_limit):
-            await asyncio.shield(self._merging)
-            if not self._merging:
-                return
-
-    @contextlib.contextmanager
-    def transaction(self) -> Iterator[None]:
-        self.connection.execute("BEGIN IMMEDIATE")
-        try:
-            yield
-            self.connection.execute("COMMIT")
-        finally:
-            if self.connection.in_transaction:
-                self.connection.execute("ROLLBACK")
-            if self._log_size() > self._log_limit:
-                self.merge_soon()
-
-    def merge_soon(self) -> asyncio.Task[None]:
-        self._merging = self._merging or asyncio.create_task(self._merge_log())
-        return self._merging
-
-    async def shrink(self) -> None:
-        """Gives free pages back once they are a quarter of the file."""
-        if 4 * self._pragma("freelist_count") < self._pragma("page_count"):
-            return
-        while self._pragma("freelist_count"):
-            await self.turn()
-            with self.transaction():
-                for _ in range(self.batch_rows // 2):
-                    self.connection.execute("PRAGMA incremental_vacuum(1)").fetchall()
-            await asyncio.sleep(0)
-        await asyncio.shield(self.merge_soon())
-
-    async def close(self) -> None:
-        if self._merging:
-            await self._merging
-        self.connection.close()
-        if self._syncer:
-            self._syncer.close()  # The last to close merges the log, and this one syncs.
+        self._page_size = self._pragma("page_size")
+        self.logical_size, self.occupied_size = self._read_sizes()
 
     def _connect(self, *, check: bool) -> None:
         self._syncer: sqlite3.Connection | None = None
+        self._reader: sqlite3.Connection | None = None
         try:
-            self.connection = _open(self._path, check=check, shared=True)
+            self._connection = _open(self._path, check=check, shared=True)
         except sqlite3.OperationalError as error:
             if not is_full(error):
                 raise
             # Connections share a file of 32 KiB, which is made at each start. One alone needs none.
-            self.connection = _open(self._path, check=check, shared=False)
+            self._connection = _open(self._path, check=check, shared=False)
             return
-        self._syncer = sqlite3.connect(self._path, isolation_level=None, check_same_thread=False, timeout=0.2)
-        self._syncer.execute("PRAGMA synchronous = NORMAL")
+        syncer = sqlite3.connect(self._path, isolation_level=None, check_same_thread=False, timeout=0.2)
+        syncer.execute("PRAGMA synchronous = NORMAL")
+        reader = sqlite3.connect(self._path, isolation_level=None, check_same_thread=False)
+        reader.executescript(f"PRAGMA query_only = ON; PRAGMA cache_size = -{_READER_CACHE_KIB}")
+        self._syncer, self._reader = syncer, reader
 
-    async def _merge_log(self) -> None:
+    def _close(self) -> None:
+        self._reading_thread.shutdown()
+        self._merging_thread.shutdown()
+        for connection in (self._reader, self._connection, self._syncer):
+            if connection:
+                connection.close()  # The last to close merges the log, and that one syncs.
+
+    def _merge_log(self) -> None:
         if not (syncer := self._syncer):
-            self._merging = None
             return
         try:
-            # The first pass does most of the work beside the writers, so the second holds them up briefly.
-            await asyncio.to_thread(_checkpoint, syncer, "PASSIVE")
-            self._truncating = True
-            await asyncio.to_thread(_checkpoint, syncer, "TRUNCATE")
+            # The first pass does most of the work beside the writer, so the second holds it up briefly.
+            _checkpoint(syncer, "PASSIVE")
+            with self._writing:
+                _checkpoint(syncer, "TRUNCATE")
         except sqlite3.Error as error:
             log.warning("cannot merge the log into the index: %s", error)
         finally:
-            self._truncating, self._merging = False, None
             self.size = size_on_disk(self._path)
 
+    def _read_sizes(self) -> tuple[int, int]:
+        pages, free_pages = self._pragma("page_count"), self._pragma("freelist_count")
+        return pages * self._page_size, (pages - free_pages) * self._page_size
+
     def _pragma(self, name: str) -> int:
-        return int(self.connection.execute(f"PRAGMA {name}").fetchone()[0])
+        return int(self._connection.execute(f"PRAGMA {name}").fetchone()[0])
 
     def _log_size(self) -> int:
         try:
             return os.stat(self._log_path).st_size
         except FileNotFoundError:
             return 0
+
+
+def _read(connection: sqlite3.Connection, work: Callable[[Index], T]) -> T:
+    """One transaction for all of it, since each statement would take and release a lock of its own."""
+    connection.execute("BEGIN")
+    try:
+        return work(Index(connection))
+    finally:
+        connection.rollback()
 
 
 def _checkpoint(connection: sqlite3.Connection, mode: str) -> None:

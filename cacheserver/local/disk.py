@@ -4,7 +4,8 @@ import asyncio
 import contextlib
 import shutil
 import sqlite3
-from collections.abc import AsyncIterator, Callable, Container, Iterable, Iterator, Sequence
+import threading
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -18,8 +19,9 @@ from cacheserver.local.directory import DataDirectory, size_on_disk
 from cacheserver.local.index import Blob, Index, row_key
 from cacheserver.local.residents import EvictedKeys, Residents
 from cacheserver.model.errors import DiskFullError, UnavailableError
-from cacheserver.model.limits import SMALL_ENTRY_SIZE, WAIT_SECONDS
+from cacheserver.model.limits import WAIT_SECONDS
 from cacheserver.model.records import UNPUBLISHED, Content, PackState, Record
+from cacheserver.model.threads import in_thread
 from cacheserver.protocol.units import format_size
 from cacheserver.settings.server import Settings
 from cacheserver.telemetry.metrics import Metrics
@@ -44,18 +46,19 @@ class _Pinned:
 
 
 class Disk:
+    """Its coroutines are for the event loop. All that touches a blob's file runs on the index's thread."""
+
     def __init__(
         self,
         directory: DataDirectory,
         database: Database,
-        index: Index,
         settings: Settings,
         metrics: Metrics,
         clock: Callable[[], float],
     ) -> None:
         self._directory = directory
         self._database = database
-        self._index = index
+        self._index = index = database.index
         self._metrics = metrics
         self._clock = clock
         self._size = settings.disk_size
@@ -70,19 +73,21 @@ class Disk:
         evictor = Evictor(
             settings.eviction, self._size, backed=self._backed, short_share=settings.short_lived_share
         )
-        self.residents = Residents(evictor, self._index, directory.eviction)
+        self.residents = Residents(evictor, database, directory.eviction)
         self._reserve = budget.reserve(settings)
         self._incoming = [0, 0]  # Short-lived and long-lived.
+        self._counting = threading.Lock()  # For `_incoming`.
         self._after_commit: list[Callable[[], object]] = []
         self._after_rollback: list[Callable[[], object]] = []
-        self._freeing: set[asyncio.Future[None]] = set()
+        self._once_counted: list[Callable[[], object]] = []
         self._others = 0
-        self.measure()
+        self.totals = database.wait_for(index.totals)  # As of the last transaction.
+        database.wait_for(self._measure)
 
     @property
     def used(self) -> int:
         """What is on disk or on its way, without the room that is only kept free."""
-        blobs, room, *_ = self._index.totals()
+        blobs, room, *_ = self.totals
         return (
             room
             + blobs * budget.STATE_BYTES_PER_BLOB
@@ -91,14 +96,16 @@ class Disk:
             + sum(self._incoming)
         )
 
-    def measure(self) -> None:
+    async def measure(self) -> None:
+        await self._database.run(self._measure)
+
+    def _measure(self) -> None:
         self._others = self.files.folder_size() + size_on_disk(self._directory.damaged_index)
         if shutil.disk_usage(self._directory.root).free < _NEARLY_FULL:
             self._give_way()
             return
         if self._database.is_makeshift:
             self._database.reopen()
-            self._index.use(self._database.connection)
         if self._ceiling is not None:
             self._set_ceiling(max(self._ceiling, self._what_fits()))
 
@@ -109,22 +116,31 @@ class Disk:
                 f"uploads from short-lived refs may hold {format_size(self._short_limit)} of the disk",
                 "share",
             )
-        self._incoming[long_lived] += room
+        with self._counting:
+            self._incoming[long_lived] += room
         try:
             if self._excess() > 0:
                 await self._make_room(long_lived)
-            if self._freeing:
-                await asyncio.wait(self._freeing)
         except BaseException:
             self.release(room, long_lived)
             raise
 
     def release(self, room: int, long_lived: bool) -> None:
-        self._incoming[long_lived] -= room
+        with self._counting:
+            self._incoming[long_lived] -= room
+
+    async def write_in_thread(self, work: Callable[[], T]) -> T:
+        """Runs work that writes a file of its own, beside the index's thread."""
+
+        def guarded() -> T:
+            with self.writing():
+                return work()
+
+        return await in_thread(guarded)
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[None]:
-        """Turns the file system's ways of saying that it is full into one error."""
+        """Turns the file system's ways of saying that it is full into one error. Not for the event loop."""
         try:
             yield
         except (OSError, sqlite3.Error) as error:
@@ -138,42 +154,36 @@ class Disk:
             ) from error
 
     async def change(self, work: Callable[[], T]) -> T:
-        """Runs `work` in a transaction, in which it may call `keep`, `drop` and `forget`."""
-        await self._database.turn()
-        with self._transaction():
-            return work()
+        """Runs `work` on the index's thread, in a transaction. It may call `keep`, `drop` and `forget`."""
+
+        def transact() -> T:
+            with self._transaction():
+                return work()
+
+        return await self._database.run(transact)
 
     async def change_each(
         self, items: Sequence[T], work: Callable[[Sequence[T]], object], step: int = 0
     ) -> None:
-        """A transaction for each `step` items, so that other requests get their turns."""
+        """A transaction for each `step` items, so that stores get their turns."""
         step = step or self._database.batch_rows
         for start in range(0, len(items), step):
             await self.change(partial(work, items[start : start + step]))
-            await asyncio.sleep(0)
 
-    @contextlib.asynccontextmanager
-    async def adopting(self, content: Content, source: Path) -> AsyncIterator[None]:
-        """Moves a file into place. It stays only if a `keep` commits meanwhile."""
-        try:
-            with self.files.arriving(content.digest):
-                with self.writing():
-                    await self.files.adopt(content.digest, source)
-                yield
-        finally:
-            self._remove_unless_named(content.digest, content.blob_size)
+    def once_counted(self, effect: Callable[[], object]) -> None:
+        """Calls `effect` as soon as the present transaction has committed and shows in `used`."""
+        self._once_counted.append(effect)
 
-    def keep(self, content: Content, blob: bytes | None, compile_ms: int, traits: int) -> bool:
-        """Puts a blob on disk, in room that has been claimed, and says whether it is new.
-
-        Without `blob`, its file is already there, from `adopting`.
-        """
+    def keep(self, content: Content, blob: bytes | Path, compile_ms: int, traits: int) -> bool:
+        """Puts a blob on disk, in room that has been claimed, and says whether it is new. A file is moved."""
         digest, now = content.digest, self._clock()
         slot = self._index.slot_of(digest)
         if slot is None:
-            self._after_rollback.append(lambda: self._remove_unless_named(digest, content.blob_size))
+            self._after_rollback.append(lambda: self.remove_unless_named(digest))
         # A copy that is there already may be damaged.
-        if blob is not None and (slot is None or not self.files.holds(digest, blob)):
+        if isinstance(blob, Path):
+            self.files.adopt(digest, blob)
+        elif slot is None or not self.files.holds(digest, blob):
             self.files.write(digest, blob)
         if slot is not None:
             self.residents.hit(slot, traits | SHARED, now)
@@ -187,10 +197,15 @@ class Disk:
         """Removes a blob, with the records that have no other copy of it."""
         self._index.remove_unpublished(digest)
         if (slot := self._index.slot_of(digest)) is not None:
-            room = self._index.blob(slot).room
-            self._index.remove_blob(slot)
+            self._index.remove_blob(digest)
             self._after_commit.append(lambda: self.residents.remove(slot))
-            self._after_commit.append(lambda: self._remove_unless_named(digest, room))
+            # The same transaction may keep it again.
+            self._after_commit.append(lambda: self.remove_unless_named(digest))
+
+    def remove_unless_named(self, digest: bytes) -> None:
+        """Removes a blob's file if the index does not have the blob."""
+        if self._index.slot_of(digest) is None:
+            self.files.remove(digest)
 
     def forget(self, records: Iterable[Record], *, purged: bool = False) -> None:
         """Removes rows. Without a bucket, a blob goes with the last row that names it."""
@@ -203,15 +218,20 @@ class Disk:
 
     @contextlib.contextmanager
     def _transaction(self) -> Iterator[None]:
-        self._after_commit, self._after_rollback = [], []
+        """The room of a blob that it removes counts as free only once the file is gone."""
+        self._after_commit, self._after_rollback, self._once_counted = [], [], []
         try:
             with self.writing(), self._database.transaction():
                 yield
+                totals = self._index.totals()
         except BaseException:
             for undo in self._after_rollback:
                 undo()
             raise
         for effect in self._after_commit:
+            effect()
+        self.totals = totals
+        for effect in self._once_counted:
             effect()
 
     def _excess(self) -> int:
@@ -220,21 +240,23 @@ class Disk:
 
     async def _make_room(self, long_lived: bool) -> None:
         await self._wait_for_policy()
-        await self._database.turn()
-        searches = 0
-        while (excess := self._excess()) > 0:
-            victims = self._choose_victims(excess, long_lived)
-            searches = 0 if victims else searches + 1
-            if searches == _MAX_SEARCHES:
+        vain_searches = 0
+        while self._excess() > 0:
+            has_helped = await self._database.run(partial(self._evict_some, long_lived))
+            vain_searches = 0 if has_helped else vain_searches + 1
+            if vain_searches == _MAX_SEARCHES:
                 raise UnavailableError(_NO_ROOM, "no_room")
-            if victims:
-                self._evict(victims)
-            if len(victims) in (0, _VICTIMS_PER_STEP):
-                await (asyncio.wait(self._freeing) if self._freeing else asyncio.sleep(0))
-            await self._database.turn()
+
+    def _evict_some(self, long_lived: bool) -> bool:
+        """False if room is lacking and no victim was found."""
+        if (excess := self._excess()) <= 0:
+            return True
+        if victims := self._choose_victims(excess, long_lived):
+            self._evict(victims)
+        return bool(victims)
 
     def _choose_victims(self, excess: int, long_lived: bool) -> list[Blob]:
-        now, victims, totals = self._clock(), list[Blob](), self._index.totals()
+        now, victims, totals = self._clock(), list[Blob](), self.totals
         # When nearly all is pinned, as on first being given a bucket, the search would be long and vain.
         if self._backed and totals.backlog >= 0.95 * totals.blob_room:
             raise UnavailableError(_NO_ROOM, "no_room")
@@ -258,27 +280,14 @@ class Disk:
                 for blob in victims:
                     for scope_id, key in self._index.remove_unpublished(blob.digest):
                         self.evicted_keys.add(scope_id, key)
-                    self._index.remove_blob(blob.slot)
+                    self._index.remove_blob(blob.digest)
+                    self._after_commit.append(partial(self.files.remove, blob.digest))
         except BaseException:
             for blob in victims:
                 self.residents.add(blob.slot, blob.room, blob.compile_ms, blob.traits, blob.stored_at)
             raise
-        self._remove_soon([blob.digest for blob in victims])
         self._metrics.evicted_bytes.inc(sum(blob.room for blob in victims))
         self._metrics.evictions.inc(len(victims))
-
-    def _remove_unless_named(self, digest: bytes, room: int) -> None:
-        """One transaction may drop a blob and then keep it again."""
-        if self._index.slot_of(digest) is None:
-            if room <= SMALL_ENTRY_SIZE:
-                self.files.remove(digest)
-            else:
-                self._remove_soon([digest])
-
-    def _remove_soon(self, digests: list[bytes]) -> None:
-        """A claim waits for this, so the room is not used before it is free."""
-        self._freeing.add(removal := self.files.remove_soon(digests))
-        removal.add_done_callback(self._freeing.discard)
 
     async def _wait_for_policy(self) -> None:
         try:

@@ -1,12 +1,18 @@
 """The questions and changes that the index knows. Changes run inside the caller's transaction."""
 
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from cacheserver.local.recent import Recent
-from cacheserver.model.records import Found, Pack, PackState, Purge, Record, Row, from_row
+from cacheserver.model.records import UNPUBLISHED, Found, Pack, PackState, Purge, Record, Row, from_row
 from cacheserver.protocol.scopes import Scope
+
+# What the answer to a lookup can rest on: a key's rows, whether a digest's blob is on disk, or the state of
+# the pack with this id.
+Fact = str | bytes | int
+EVERYTHING: Fact = ""
+
+_COUNTING = (PackState.WHOLE, PackState.PARTIAL)
 
 
 class RowKey(NamedTuple):
@@ -46,8 +52,8 @@ def row_key(record: Record) -> RowKey:
 
 
 class Index:
-    def __init__(self, connection: sqlite3.Connection, recent_limit: int = 0) -> None:
-        self.recent: Recent[Found | None] = Recent(recent_limit)
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self.changed: set[Fact] = set()  # By the present transaction.
         self.use(connection)
 
     def use(self, connection: sqlite3.Connection) -> None:
@@ -59,15 +65,16 @@ class Index:
 
     # Records
 
-    def candidates(self, scope_id: bytes, key: str) -> Iterator[Found]:
-        """A key's records in the backlog and in packs that are WHOLE or PARTIAL, newest first."""
-        for *row, slot, published_at in self._execute(
-            "SELECT records.*, blobs.slot, packs.modified FROM records"
+    def candidates(self, scope_id: bytes, key: str) -> Iterator[tuple[Found, bool]]:
+        """A key's records, newest first, and whether each is in the backlog or in a pack that counts."""
+        for *row, slot, published_at, state in self._execute(
+            "SELECT records.*, blobs.slot, packs.modified, packs.state FROM records"
             " LEFT JOIN blobs USING (digest) LEFT JOIN packs ON packs.id = pack"
-            " WHERE scope = ? AND key = ? AND (pack = 0 OR state IN (1, 3)) ORDER BY version DESC",
+            " WHERE scope = ? AND key = ? ORDER BY version DESC",
             (scope_id, key),
         ):
-            yield Found(from_row(row), slot, published_at)
+            record = from_row(row)
+            yield Found(record, slot, published_at), record.pack == UNPUBLISHED or state in _COUNTING
 
     def records_of(self, scope_id: bytes, key: str) -> list[Record]:
         return list(
@@ -110,12 +117,12 @@ class Index:
         )
 
     def add_rows(self, rows: Sequence[Row]) -> None:
-        self._forget_answers(row.key for row in rows)
+        self.changed.update(row.key for row in rows)
         plain = map(tuple, rows)  # sqlite3 binds these faster than named ones.
         self._execute_many("INSERT OR IGNORE INTO records VALUES (?,?,?,?,?,?,?,?,?,?,?,?,?,?,?,?)", plain)
 
     def remove_rows(self, keys: Sequence[RowKey]) -> None:
-        self._forget_answers(each.key for each in keys)
+        self.changed.update(each.key for each in keys)
         self._execute_many(
             "DELETE FROM records WHERE scope = ? AND key = ? AND version = ? AND pack = ?", keys
         )
@@ -124,22 +131,17 @@ class Index:
         removed = self._execute(
             "DELETE FROM records WHERE digest = ? AND pack = 0 RETURNING scope, key", (digest,)
         ).fetchall()
-        self._forget_answers(key for _, key in removed)
+        self.changed.update(key for _, key in removed)
         return removed
-
-    def _forget_answers(self, keys: Iterable[str]) -> None:
-        for key in keys:
-            self.recent.forget_key(key)
 
     # Scopes
 
     def add_scope(self, scope_id: bytes, scope: Scope) -> None:
         self._execute("INSERT OR IGNORE INTO scopes VALUES (?, ?, ?, ?)", (scope_id, *scope))
 
-    def scope(self, scope_id: bytes) -> Scope:
-        return Scope(
-            *self._execute("SELECT project, cuda, ref FROM scopes WHERE id = ?", (scope_id,)).fetchone()
-        )
+    def scope(self, scope_id: bytes) -> Scope | None:
+        row = self._execute("SELECT project, cuda, ref FROM scopes WHERE id = ?", (scope_id,)).fetchone()
+        return Scope(*row) if row else None
 
     def scopes_after(self, after: bytes, count: int) -> list[tuple[bytes, Scope]]:
         rows = self._execute("SELECT * FROM scopes WHERE id > ? ORDER BY id LIMIT ?", (after, count))
@@ -171,13 +173,14 @@ class Index:
         return int(self._execute("SELECT coalesce(max(slot), 0) FROM blobs").fetchone()[0])
 
     def add_blob(self, slot: int, digest: bytes, room: int, compile_ms: int, traits: int, now: float) -> None:
+        self.changed.add(digest)
         self._execute(
             "INSERT INTO blobs VALUES (?,?,?,?,?,?)", (slot, digest, room, compile_ms, traits, int(now))
         )
 
-    def remove_blob(self, slot: int) -> None:
-        self.recent.forget_slot(slot)
-        self._execute("DELETE FROM blobs WHERE slot = ?", (slot,))
+    def remove_blob(self, digest: bytes) -> None:
+        self.changed.add(digest)
+        self._execute("DELETE FROM blobs WHERE digest = ?", (digest,))
 
     # Packs and purges
 
@@ -191,19 +194,20 @@ class Index:
         ]
 
     def add_pack(self, pack: Pack) -> None:
+        self.changed.add(pack.id)
         self._execute("INSERT OR IGNORE INTO packs VALUES (?, ?, ?, ?, ?)", pack)
 
-    def set_pack_state(self, pack_ids: Iterable[int], state: PackState, *, was: PackState | None) -> None:
+    def set_pack_state(self, pack_ids: Sequence[int], state: PackState, *, was: PackState | None) -> None:
         """With `was`, only packs in that state change."""
-        if state != PackState.PARTIAL:  # That changes no answer.
-            self.recent.clear()
+        if (was, state) != (PackState.WHOLE, PackState.PARTIAL):  # That changes no answer.
+            self.changed.update(pack_ids)
         self._execute_many(
             "UPDATE packs SET state = ? WHERE id = ? AND state = coalesce(?, state)",
             ((state, each, was) for each in pack_ids),
         )
 
-    def remove_packs(self, pack_ids: Iterable[int]) -> None:
-        self.recent.clear()
+    def remove_packs(self, pack_ids: Sequence[int]) -> None:
+        self.changed.update(pack_ids)
         self._execute_many("DELETE FROM packs WHERE id = ?", ((each,) for each in pack_ids))
 
     def purges(self) -> dict[str, Purge]:

@@ -1,37 +1,55 @@
-"""The answers to recent lookups, so that a hot key costs no query."""
+"""The answers to recent lookups, so that a hot key needs neither the index nor a thread."""
 
-from typing import Generic, TypeVar
+from collections import OrderedDict
+from collections.abc import Collection
 
-T = TypeVar("T")
+from cacheserver.local.index import EVERYTHING, Fact
+from cacheserver.model.records import Answers
+
+Question = tuple[str, tuple[bytes, ...]]  # A key, and the ids of a chain's scopes.
 
 
-class Recent(Generic[T]):
-    """The index tells it of every change. Forgetting is always safe, so when it is full it forgets all."""
+class Recent:
+    """Each answer is kept with the facts that it rests on, and is forgotten when one of them changes.
 
-    def __init__(self, limit: int = 0) -> None:
+    It belongs to the event loop. When it is full, the answer that was used longest ago goes.
+    """
+
+    def __init__(self, limit: int) -> None:
         self._limit = limit
-        self._added = 0
-        self.answers: dict[str, dict[bytes, T]] = {}  # By key, then by scope.
-        self._keys_by_slot: dict[int, list[str]] = {}
+        self._answers: OrderedDict[Question, Answers] = OrderedDict()
+        self._facts: dict[Question, Collection[Fact]] = {}
+        self._resting_on: dict[Fact, set[Question]] = {}
 
-    def add(self, scope_id: bytes, key: str, answer: T, slot: int | None) -> None:
-        if not self._limit:
+    def get(self, question: Question) -> Answers | None:
+        answers = self._answers.get(question)
+        if answers:
+            self._answers.move_to_end(question)
+        return answers
+
+    def add(self, question: Question, answers: Answers, facts: set[Fact]) -> None:
+        if question in self._answers:
             return
-        if self._added >= self._limit:
-            self.clear()
-        self._added += 1
-        self.answers.setdefault(key, {})[scope_id] = answer
-        if slot is not None:
-            self._keys_by_slot.setdefault(slot, []).append(key)
+        if len(self._answers) >= self._limit:
+            self._remove(next(iter(self._answers)))
+        self._answers[question] = answers
+        self._facts[question] = tuple(facts)
+        for fact in facts:
+            self._resting_on.setdefault(fact, set()).add(question)
 
-    def forget_key(self, key: str) -> None:
-        self.answers.pop(key, None)
+    def forget(self, changed: set[Fact]) -> None:
+        if EVERYTHING in changed:
+            self._answers.clear()
+            self._facts.clear()
+            self._resting_on.clear()
+        for fact in self._resting_on.keys() & changed:
+            for question in list(self._resting_on.get(fact, ())):
+                self._remove(question)
 
-    def forget_slot(self, slot: int) -> None:
-        for key in self._keys_by_slot.pop(slot, ()):
-            self.answers.pop(key, None)
-
-    def clear(self) -> None:
-        self._added = 0
-        self.answers.clear()
-        self._keys_by_slot.clear()
+    def _remove(self, question: Question) -> None:
+        del self._answers[question]
+        for fact in self._facts.pop(question):
+            questions = self._resting_on[fact]
+            questions.remove(question)
+            if not questions:
+                del self._resting_on[fact]

@@ -1,9 +1,10 @@
-"""The disk tier's one door. It takes its own turns and transactions, so callers know of neither."""
+"""The disk tier's one door. It has its own threads and transactions, so callers know of neither."""
 
 import asyncio
 import errno
 import logging
 from collections.abc import AsyncIterator, Callable
+from functools import partial
 from io import BufferedReader
 from typing import NamedTuple, TypeVar
 
@@ -13,10 +14,11 @@ from cacheserver.local.commits import Commits
 from cacheserver.local.database import Database
 from cacheserver.local.directory import DataDirectory
 from cacheserver.local.disk import Disk
-from cacheserver.local.index import Index, row_key
+from cacheserver.local.index import row_key
+from cacheserver.local.lookups import Lookups
 from cacheserver.local.purge_log import PurgeLog
 from cacheserver.local.spool import Spool
-from cacheserver.local.sweep import Sweeper, all_scopes
+from cacheserver.local.sweep import Sweeper, all_pages, all_scopes
 from cacheserver.model.errors import UnavailableError
 from cacheserver.model.records import UNPUBLISHED, Content, Found, Kind, Purge, Record, to_row
 from cacheserver.protocol.scopes import Scope
@@ -28,7 +30,8 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_MAX_RECENT = 20_000  # About a kilobyte each.
+_MIN_RECENT = 256  # A batch looks its keys up ahead, and finds them there.
+_MAX_RECENT = 20_000  # About two kilobytes each.
 
 
 class Written(NamedTuple):
@@ -51,12 +54,14 @@ class LocalStore:
         self._backed = settings.s3_url is not None
         self.directory = DataDirectory(settings.data_dir)
         self._database = database = Database(self.directory, settings.disk_size)
-        self._index = index = Index(database.connection, min(settings.memory_size // 8192, _MAX_RECENT))
-        self._recent = index.recent.answers
-        self._disk = disk = Disk(self.directory, database, index, settings, metrics, clock)
+        self._index = index = database.index
+        self._disk = disk = Disk(self.directory, database, settings, metrics, clock)
         self._files = disk.files
         self._commits = Commits(database, disk)
-        self.purges = PurgeLog(index, disk, is_complete=not self._backed)
+        self.purges = PurgeLog(database, disk, is_complete=not self._backed)
+        recent_limit = min(max(settings.memory_size // 8192, _MIN_RECENT), _MAX_RECENT)
+        self._lookups = Lookups(database, disk.files, self.purges, recent_limit)
+        self.recall, self.look_up = self._lookups.recall, self._lookups.look_up
         self._sweeper = Sweeper(database, index, disk, self.purges.rules, settings)
         self._swept_purges = len(self.purges)
         self.catalog = Catalog(database, index, disk, self._sweeper, settings.disk_size)
@@ -65,45 +70,34 @@ class LocalStore:
 
     # Reading
 
-    def find(self, scope_id: bytes, scope: Scope, key: str) -> Found | None:
-        """The record that counts, unless it is a tombstone."""
-        answers = self._recent.get(key)
-        if answers and scope_id in answers:
-            found = answers[scope_id]
-        else:
-            found = self._query(scope_id, scope, key)
-            if not found or found.slot is not None:  # A blob that is only in the bucket may soon be here.
-                self._index.recent.add(scope_id, key, found, found.slot if found else None)
-        return found if found and (self.purges.is_complete or found.record.own) else None
+    async def is_empty(self, scope_id: bytes) -> bool:
+        return await self._database.read(lambda index: index.is_empty(scope_id))
 
-    def is_empty(self, scope_id: bytes) -> bool:
-        return self._index.is_empty(scope_id)
-
-    def has_blob(self, digest: bytes) -> bool:
-        return self._index.slot_of(digest) is not None
-
-    def read_blob_now(self, content: Content) -> bytes | bytearray | None:
-        """None if reading it would have to wait for the device."""
-        return self._files.read_cached(content.digest, content.blob_size)
+    async def has_blob(self, digest: bytes) -> bool:
+        return await self._database.read(lambda index: index.slot_of(digest)) is not None
 
     def open_blob(self, digest: bytes) -> BufferedReader:
-        """Any thread may call this."""
+        """For any thread but the event loop's."""
         return open(self._files.path(digest), "rb")
 
     async def matching(self, purge: Purge) -> AsyncIterator[tuple[Scope, Record]]:
         """The entries that a purge would hide."""
-        async for scope_id, scope in all_scopes(self._index):
+
+        def choose(scope_id: bytes, scope: Scope, keys: list[str]) -> list[Found | None]:
+            return [self._lookups.choose(self._index, scope_id, scope, key, set()) for key in keys]
+
+        database = self._database
+        async for scope_id, scope in all_scopes(database, self._index):
             if not purge.spans(scope):
                 continue
             last_key = None
-            for page in self._index.pages(scope_id, self._database.batch_rows):
-                for key in dict.fromkeys(each.record.key for each in page):
-                    if key != last_key and purge.key in (None, key):
-                        found = self.find(scope_id, scope, key)
-                        if found and purge.matches(scope, key, found.record.writer):
-                            yield scope, found.record
-                    last_key = key
-                await asyncio.sleep(0)
+            async for page in all_pages(database, self._index, scope_id, database.batch_rows):
+                listed = dict.fromkeys(each.record.key for each in page)
+                keys = [key for key in listed if key != last_key and purge.key in (None, key)]
+                last_key = page[-1].record.key
+                for found in await database.run(partial(choose, scope_id, scope, keys)):
+                    if found and purge.matches(scope, found.record.key, found.record.writer):
+                        yield scope, found.record
 
     # Writing
 
@@ -111,7 +105,7 @@ class LocalStore:
         """Raises unless a record may be added. One larger than the backlog's limit may, when none waits."""
         if long_lived and not self._backed:
             return
-        totals, limit = self._index.totals(), self._settings.backlog_limit * share
+        totals, limit = self._disk.totals, self._settings.backlog_limit * share
         if not long_lived and totals.short_lived_rows > budget.short_lived_rows_limit(self._settings):
             raise UnavailableError(
                 "short-lived refs have their share of the index; old ones are going", "share"
@@ -165,7 +159,7 @@ class LocalStore:
         def work() -> bool:
             self.check_room(record.content.blob_size, record.long_lived, share=0.5)
             still_there = row_key(record) in map(row_key, self._index.records_of(record.scope_id, record.key))
-            if not still_there or not self.has_blob(record.content.digest):
+            if not still_there or self._index.slot_of(record.content.digest) is None:
                 return False
             self._index.add_rows([to_row(record._replace(pack=UNPUBLISHED, offset=0))])
             return True
@@ -179,7 +173,7 @@ class LocalStore:
         A blob that cannot be read at all counts as damaged.
         """
         digest = record.content.digest
-        stamp = self._files.stamp(digest)
+        stamp = await asyncio.to_thread(self._files.stamp, digest)
         blob_is_sound = record_fits = False
         try:
             blob_is_sound, record_fits = await asyncio.to_thread(self._files.examine, record)
@@ -193,7 +187,7 @@ class LocalStore:
             if blob_is_sound:
                 self._disk.forget([record])
                 return True
-            was_expected = self.has_blob(digest) or self._index.is_needed(digest)
+            was_expected = self._index.slot_of(digest) is not None or self._index.is_needed(digest)
             self._disk.drop(digest)
             return was_expected
 
@@ -210,7 +204,7 @@ class LocalStore:
 
     async def keep_within_size(self) -> None:
         """The size may have been lowered, the index may have grown, or the file system filled up."""
-        self._disk.measure()
+        await self._disk.measure()
         if self._disk.residents.loaded.is_set():
             await self._disk.claim(0, long_lived=True)
 
@@ -234,7 +228,7 @@ class LocalStore:
         await self._sweeper.sweep_files()
 
     def usage(self) -> Usage:
-        return Usage(self._disk.used, self._database.logical_size(), self._index.totals().blobs)
+        return Usage(self._disk.used, self._database.logical_size, self._disk.totals.blobs)
 
     async def save_policy(self) -> None:
         await self._disk.residents.save()
@@ -242,23 +236,11 @@ class LocalStore:
     async def close(self) -> None:
         await self._database.close()
 
-    def _query(self, scope_id: bytes, scope: Scope, key: str) -> Found | None:
-        best = None
-        for found in self._index.candidates(scope_id, key):
-            record = found.record
-            if best and record.version < best.record.version:
-                break
-            if record.version > self.purges.rules.horizon(scope, key, record.writer):
-                best = max(best, found, key=_preference) if best else found
-        if not best or best.record.version <= self.purges.doubts.get(scope.project, 0):
-            return None
-        return best if best.record.content.digest else None
-
     def _keep(self, record: Record, blob: bytes | Spool, traits: int) -> bool:
         if isinstance(blob, bytes):
             return self._disk.keep(record.content, blob, record.compile_ms, traits)
-        blob.release()
-        return self._disk.keep(record.content, None, record.compile_ms, traits)
+        self._disk.once_counted(blob.release)
+        return self._disk.keep(record.content, blob.path, record.compile_ms, traits)
 
     def _drop_superseded(self, replaced: list[Record], current: Content) -> None:
         """An old manifest is seldom any other record's blob, and the bucket has it if it is."""
@@ -270,10 +252,9 @@ class LocalStore:
         room = self._files.room(len(blob)) if isinstance(blob, bytes) else 0  # A spool has claimed its own.
         await self._disk.claim(room, record.long_lived)
         try:
-            if not isinstance(blob, Spool):
-                return await self._commits.submit(work)
-            async with self._disk.adopting(record.content, blob.path):
-                return await self._commits.submit(work)
+            if isinstance(blob, Spool):  # A shared transaction may be run twice, and a file moves only once.
+                return await self._disk.change(work)
+            return await self._commits.submit(work)
         finally:
             self._disk.release(room, record.long_lived)
 
@@ -281,8 +262,3 @@ class LocalStore:
 def _is_shortage(error: OSError) -> bool:
     """Whether the process is out of descriptors or memory, which says nothing about the file."""
     return error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
-
-
-def _preference(found: Found) -> tuple[object, ...]:
-    """Of several copies of one record, the one that stays longest."""
-    return found.record.rank, found.published_at or float("inf"), found.record.pack

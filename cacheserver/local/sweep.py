@@ -6,8 +6,9 @@ import itertools
 import os
 import re
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Generator
 from functools import partial
+from pathlib import Path
 
 from cacheserver.local import budget
 from cacheserver.local.database import Database
@@ -24,22 +25,29 @@ _BLOB_NAME = re.compile(r"[0-9a-f]{64}")
 _WITHOUT_ROWS = (None, PackState.DAMAGED, PackState.FORGOTTEN)  # None: the pack is gone.
 
 
-async def all_scopes(index: Index) -> AsyncIterator[tuple[bytes, Scope]]:
+async def all_scopes(database: Database, index: Index) -> AsyncIterator[tuple[bytes, Scope]]:
     after = b""
-    while page := index.scopes_after(after, _SCOPES_PER_STEP):
+    while page := await database.run(partial(index.scopes_after, after, _SCOPES_PER_STEP)):
         for each in page:
             yield each
         after = page[-1][0]
-        await asyncio.sleep(0)
 
 
-async def all_packs(index: Index) -> AsyncIterator[Pack]:
+async def all_packs(database: Database, index: Index) -> AsyncIterator[Pack]:
     after = 0
-    while page := index.packs_after(after, _PACKS_PER_STEP):
+    while page := await database.run(partial(index.packs_after, after, _PACKS_PER_STEP)):
         for pack in page:
             yield pack
         after = page[-1].id
-        await asyncio.sleep(0)
+
+
+async def all_pages(
+    database: Database, index: Index, scope_id: bytes, size: int
+) -> AsyncIterator[list[Listed]]:
+    """A scope's records. The index may change between two pages."""
+    pages = index.pages(scope_id, size)
+    while page := await database.run(lambda: next(pages, None)):
+        yield page
 
 
 class Sweeper:
@@ -60,7 +68,7 @@ class Sweeper:
             matched = (record for record, *_ in page if purge.matches(scope, record.key, record.writer))
             self._disk.forget(filter(doomed, matched), purged=True)
 
-        async for scope_id, scope in all_scopes(self._index):
+        async for scope_id, scope in all_scopes(self._database, self._index):
             if purge.spans(scope):
                 await self._walk(scope_id, partial(clean, scope))
 
@@ -78,10 +86,9 @@ class Sweeper:
 
         self.is_due = False
         try:
-            async for scope_id, scope in all_scopes(self._index):
+            async for scope_id, scope in all_scopes(self._database, self._index):
                 await self._walk(scope_id, partial(clean, scope), rest)
-            with self._disk.writing():
-                await self._database.shrink()
+            await self._database.shrink(self._disk.writing)
         except Exception:
             self.is_due = True
             raise
@@ -91,17 +98,16 @@ class Sweeper:
 
         Eviction cannot: many rows may name one blob, or a blob that a branch keeps in use.
         """
-        if self._index.totals().short_lived_rows < 0.8 * self._short_lived_limit:
+        if self._disk.totals.short_lived_rows < 0.8 * self._short_lived_limit:
             return
         versions: list[int] = []
         scope_ids: set[bytes] = set()
-        async for scope_id, _ in all_scopes(self._index):
-            for page in self._index.pages(scope_id, self._database.batch_rows):
+        async for scope_id, _ in all_scopes(self._database, self._index):
+            async for page in all_pages(self._database, self._index, scope_id, self._database.batch_rows):
                 if page[0].record.long_lived and page[-1].record.long_lived:
                     break
                 versions += (record.version for record in self._trimmable(page)[::10])
                 scope_ids.add(scope_id)
-                await asyncio.sleep(0)
         median = sorted(versions)[len(versions) // 2] if versions else 0
 
         def clean(page: list[Listed]) -> None:
@@ -113,8 +119,12 @@ class Sweeper:
     async def forget_oldest_packs(self) -> int:
         """While the index is over its limit, treats the oldest packs as if they had expired. Counts them."""
         forgotten = 0
-        while self._backed and self._database.occupied_size() > self._index_limit:
-            packs = [pack async for pack in all_packs(self._index) if pack.state not in _WITHOUT_ROWS]
+        while self._backed and self._database.occupied_size > self._index_limit:
+            packs = [
+                pack
+                async for pack in all_packs(self._database, self._index)
+                if pack.state not in _WITHOUT_ROWS
+            ]
             if not packs:
                 break
             packs.sort(key=lambda pack: pack.modified)
@@ -127,20 +137,27 @@ class Sweeper:
         return forgotten
 
     async def recall_forgotten_packs(self) -> None:
-        if 2 * self._database.occupied_size() < self._index_limit:
-            packs = [pack async for pack in all_packs(self._index) if pack.state == PackState.FORGOTTEN]
+        if 2 * self._database.occupied_size < self._index_limit:
+            packs = [
+                pack
+                async for pack in all_packs(self._database, self._index)
+                if pack.state == PackState.FORGOTTEN
+            ]
             await self._set_state(packs, PackState.UNREAD)
 
     async def sweep_files(self) -> None:
         """Removes blob files that the index does not name, as a kill or a lost index leaves them."""
-        for folder in self._disk.files.folders:
+
+        def steps(folder: Path) -> Generator[bool]:
             with contextlib.suppress(OSError), os.scandir(folder) as entries:
-                while names := await asyncio.to_thread(
-                    lambda: [each.name for each in itertools.islice(entries, _FILES_PER_STEP)]
-                ):
-                    digests = map(bytes.fromhex, filter(_BLOB_NAME.fullmatch, names))
-                    if orphans := [digest for digest in digests if self._index.slot_of(digest) is None]:
-                        await self._disk.files.remove_soon(orphans)
+                while names := [each.name for each in itertools.islice(entries, _FILES_PER_STEP)]:
+                    for name in filter(_BLOB_NAME.fullmatch, names):
+                        self._disk.remove_unless_named(bytes.fromhex(name))
+                    yield True
+
+        for folder in self._disk.files.folders:
+            with contextlib.closing(steps(folder)) as remaining:
+                while await self._database.run(partial(next, remaining, False)):
                     await asyncio.sleep(0.002)
 
     async def _walk(self, scope_id: bytes, clean: Callable[[list[Listed]], None], rest: float = 0) -> None:

@@ -131,6 +131,9 @@ class Found(NamedTuple):
     published_at: float | None  # None if it is not in the bucket.
 
 
+Answers = tuple[Found | None, ...]  # For one key, what each scope of a chain has.
+
+
 def version_at(now: float) -> int:
     return int(now * MICROSECONDS)
 

@@ -2,14 +2,15 @@
 
 import asyncio
 from collections.abc import Callable
+from concurrent.futures import Executor
 from typing import TypeVar
 
 T = TypeVar("T")
 
 
-async def in_thread(work: Callable[[], T]) -> T:
+async def in_thread(work: Callable[[], T], executor: Executor | None = None) -> T:
     """A caller that is cancelled still waits for the work, so that it can tidy up the files afterwards."""
-    done = asyncio.ensure_future(asyncio.to_thread(work))
+    done = asyncio.get_running_loop().run_in_executor(executor, work)
     try:
         return await asyncio.shield(done)
     except asyncio.CancelledError:

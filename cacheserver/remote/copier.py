@@ -34,7 +34,7 @@ class Copier:
             record, traits = self._waiting.pop(next(iter(self._waiting)))
             copied = False
             with contextlib.suppress(StoreError, RequestError, CorruptError):
-                if not store.has_blob(record.content.digest):  # The hit came from memory.
+                if not await store.has_blob(record.content.digest):  # The hit came from memory.
                     await self._fetcher.bring_to_disk(record, traits)
                 copied = await store.republish(record)
             if copied:

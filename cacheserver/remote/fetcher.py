@@ -18,7 +18,7 @@ from typing import BinaryIO
 
 from cacheserver.entries.join import CorruptError
 from cacheserver.entries.split import file_reader
-from cacheserver.entries.streams import Stream
+from cacheserver.entries.streams import Stream, open_in_thread
 from cacheserver.model import limits
 from cacheserver.model.errors import RequestError
 from cacheserver.model.limits import SMALL_ENTRY_SIZE
@@ -119,13 +119,15 @@ class Fetcher:
             await self._probe(record, traits)
         fetch = self._start(record, traits, bulk)
         blob = await self._wait(fetch, record, on_wait)
-        return self._open(fetch, record, blob) if isinstance(blob, Path) else blob
+        return await self._open(fetch, record, blob) if isinstance(blob, Path) else blob
 
-    def read_ahead(self, records: Iterable[Record]) -> None:
+    async def read_ahead(self, records: Iterable[Record]) -> None:
         """Starts the ranges in which these records' blobs lie."""
         if self._answering.is_set():
-            for record in filter(_is_small, records):
-                if pack := self._store.catalog.pack(record.pack):
+            small = list(filter(_is_small, records))
+            packs = {each: await self._store.catalog.pack(each) for each in {record.pack for record in small}}
+            for record in small:
+                if pack := packs[record.pack]:
                     self.windows.open(pack.name, record.offset)
 
     async def bring_to_disk(self, record: Record, traits: int) -> None:
@@ -189,15 +191,17 @@ class Fetcher:
         self._probed_at.clear()
         self._answering.set()
 
-    def _open(self, fetch: _Fetch, record: Record, growing: Path) -> Stream | None:
-        file: BinaryIO
-        try:
-            file = growing.open("rb", buffering=0)
-        except FileNotFoundError:
+    async def _open(self, fetch: _Fetch, record: Record, growing: Path) -> Stream | None:
+        def open_file() -> BinaryIO:
             try:
-                file = self._store.open_blob(record.content.digest)
+                return growing.open("rb", buffering=0)
             except FileNotFoundError:
-                return None
+                return self._store.open_blob(record.content.digest)
+
+        try:
+            file = await open_in_thread(open_file)
+        except FileNotFoundError:
+            return None
         read_file = file_reader(file)
 
         def read(offset: int, size: int) -> bytes:
@@ -226,7 +230,7 @@ class Fetcher:
     async def _run(self, fetch: _Fetch, record: Record, traits: int, bulk: bool) -> None:
         catalog = self._store.catalog
         try:
-            if not (pack := catalog.pack(record.pack)):
+            if not (pack := await catalog.pack(record.pack)):
                 return
             if _is_small(record):
                 await self._fetch_small(fetch, record, pack.name, traits, bulk)

@@ -149,11 +149,12 @@ class Follower:
         return names.since(folder, min(self._listed_at, self._bucket.now()) - LOOK_BACK_SECONDS)
 
     async def _learn(self, packs: list[Pack]) -> None:
-        new = [pack for pack in packs if not self._catalog.pack(pack.id)]
+        new = await self._catalog.unknown(packs)
         try:
             await self._catalog.learn(new)
         finally:  # What reached the index before a failure is not new to the next listing.
-            self._unread |= {pack.id: pack for pack in new if self._catalog.pack(pack.id)}
+            left_out = set(await self._catalog.unknown(new))
+            self._unread |= {pack.id: pack for pack in new if pack not in left_out}
 
     # Packs
 
@@ -188,7 +189,7 @@ class Follower:
             del self._reading[pack.id]
 
     async def _read(self, pack: Pack) -> None:
-        known = self._catalog.pack(pack.id)
+        known = await self._catalog.pack(pack.id)
         if not known or known.state != PackState.UNREAD:
             return
         if self._catalog.is_full:

@@ -53,7 +53,7 @@ class Uploader:
         self._unreadable_since: dict[bytes, float] = {}
         self._resting_until = 0.0
         self.packs_published = 0
-        if oldest := self._catalog.backlog_page(b"", 1)[0]:
+        if oldest := self._catalog.first_of_backlog():
             self._waiting_since = min(clock(), *(record.version / MICROSECONDS for record in oldest))
 
     @property
@@ -110,18 +110,20 @@ class Uploader:
         records: list[Record] = []
         scopes: dict[bytes, Scope] = {}
         while len(records) < _ROUND_ROWS:
-            page, self._next_digest = self._catalog.backlog_page(self._next_digest, _ROUND_ROWS)
-            records += page
+            page, self._next_digest = await self._catalog.backlog_page(self._next_digest, _ROUND_ROWS)
             for scope_id in {record.scope_id for record in page} - scopes.keys():
-                scopes[scope_id] = self._catalog.scope(scope_id)
+                if scope := await self._catalog.scope(scope_id):
+                    scopes[scope_id] = scope
+            records += (record for record in page if record.scope_id in scopes)
             if not self._next_digest:
                 return records, scopes, not first
-            await asyncio.sleep(0)
         return records, scopes, False
 
     async def _upload(self, group: names.PackName, records: list[Record], scopes: dict[bytes, Scope]) -> None:
         async with self._uploading:
-            with contextlib.ExitStack() as files:
+            async with contextlib.AsyncExitStack() as closing:
+                files = contextlib.ExitStack()
+                closing.push_async_callback(in_thread, files.close)
                 gathered = await in_thread(partial(_gather, self._store, records, files))
                 parts, offsets, _ = gathered
                 files.callback(parts.clear)  # An error's traceback may keep this frame for long.

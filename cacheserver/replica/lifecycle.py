@@ -24,7 +24,7 @@ from cacheserver.status.history import History
 from cacheserver.status.jobs import Job
 from cacheserver.status.report import S3Storage, Storage
 from cacheserver.telemetry.metrics import Metrics, UseMetrics
-from cacheserver.telemetry.trace import TraceWriter
+from cacheserver.telemetry.trace import ServerTraceWriter
 
 _SWEEP_REST = 10  # The sweep takes a tenth of a core at most.
 
@@ -47,9 +47,10 @@ class Replica:
         self.job_exchange = (
             JobExchange(self.remote.bucket, self.history, settings.s3_ttl) if self.remote else None
         )
-        self._trace = (
-            TraceWriter(store.directory.trace, settings.trace_limit) if settings.trace_limit else None
-        )
+        self._trace = None
+        if settings.trace_limit:
+            on_gap = partial(metrics.error, "trace_dropped")
+            self._trace = ServerTraceWriter(store.directory.trace, settings.trace_limit, on_gap)
         observers: list[Observer] = [UseMetrics(metrics), self.history, *filter(None, [self._trace])]
         self.accounting = accounting = Accounting(observers, metrics, store.was_evicted, clock)
         self._memory = MemoryTier(settings.memory_size)
@@ -145,4 +146,4 @@ class Replica:
     async def _write_telemetry(self) -> None:
         self.flush()
         if self._trace:
-            self._trace.flush()
+            await self._trace.save()

@@ -1,25 +1,27 @@
 """The one read path: along the chain, and for each record through memory, disk and S3.
 
-`read_now` does all that needs no waiting, and is all that the fast path calls. `read` goes on from where
-that stops. `read_many` is `read` for each key of a batch.
+`read_now` makes a hit of what is at hand: answers that memory has, or what a lookup has brought. The fast
+path calls no more than that, and `read` goes on from there. `read_many` is `read` for each key of a batch.
 """
 
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
 from cacheserver.entries.join import CorruptError, join
 from cacheserver.entries.split import file_reader
-from cacheserver.entries.streams import Stream
+from cacheserver.entries.streams import Stream, open_in_thread
 from cacheserver.eviction.traits import traits
+from cacheserver.local.lookups import Blobs, Lookup
 from cacheserver.local.store import LocalStore
 from cacheserver.model.errors import RequestError
 from cacheserver.model.limits import MAX_PREFETCH_ENTRY_SIZE, SMALL_ENTRY_SIZE
-from cacheserver.model.records import UNPUBLISHED, Encoding, Found, Kind, Record, version_at
+from cacheserver.model.records import UNPUBLISHED, Answers, Encoding, Found, Kind, Record, version_at
+from cacheserver.model.threads import in_thread
 from cacheserver.model.uses import Chain, Tier
 from cacheserver.protocol.keys import Form
 from cacheserver.remote.fetcher import OnWait
@@ -36,6 +38,8 @@ KEYS_PER_TURN = 64  # Then other requests get the event loop.
 _CHECKED_FIRST = 64 << 20  # Up to here, damage is found before the reply starts, and is a plain miss.
 _READ_AHEAD_KEYS = 200
 _READ_AHEAD_SIZE = 16 << 20
+_BLOBS_AHEAD_SIZE = 1 << 20
+_NO_BLOBS: Blobs = {}
 
 
 @dataclass(slots=True)
@@ -81,19 +85,33 @@ class Reader:
         self._metrics = metrics
         self._clock = clock
         self.is_empty = store.is_empty
+        self.recall = store.recall
 
-    def locate(self, chain: Chain, key: str, start: int = 0) -> Hit | None:
-        """The chain's first record for the key, from position `start` on. Reads nothing."""
-        for position in range(start, len(chain.scopes)):
-            if found := self._store.find(chain.scope_ids[position], chain.scopes[position], key):
+    def look_up(self, chain: Chain, key: str) -> asyncio.Future[Lookup]:
+        """Asks the disk for all that `read_now` needs."""
+        return self._store.look_up(chain, key, self._memory.lacks)
+
+    async def find_all(self, chain: Chain, keys: Iterable[str]) -> list[Answers]:
+        """Reads no entry."""
+        known = [self.recall(chain, key) or self._store.look_up(chain, key) for key in keys]
+        if waiting := [each for each in known if not isinstance(each, tuple)]:
+            await asyncio.gather(*waiting)
+        return [each if isinstance(each, tuple) else each.result().answers for each in known]
+
+    def locate(self, chain: Chain, answers: Answers, start: int = 0) -> Hit | None:
+        """The chain's first record, from position `start` on."""
+        for position in range(start, len(answers)):
+            if found := answers[position]:
                 if chain.max_age and found.record.version < version_at(self._clock() - chain.max_age):
                     continue
                 return Hit(position, found)
         return None
 
-    def read_now(self, chain: Chain, key: str, start: int = 0, *, zstd: bool = False) -> Hit | None:
-        """The hit has no body if reading it would have to wait, or if something is wrong with it."""
-        if not (hit := self.locate(chain, key, start)):
+    def read_now(
+        self, chain: Chain, answers: Answers, blobs: Blobs = _NO_BLOBS, start: int = 0, *, zstd: bool = False
+    ) -> Hit | None:
+        """The hit has no body unless that is in memory or among `blobs`, and is sound."""
+        if not (hit := self.locate(chain, answers, start)):
             return None
         record = hit.found.record
         content = record.content
@@ -101,15 +119,14 @@ class Reader:
             hit.zstd = True
         elif (entry := self._memory.get(content)) is not None:
             hit.body, hit.tier = entry, "memory"
-        elif hit.found.slot is not None and content.size <= SMALL_ENTRY_SIZE:
-            with contextlib.suppress(OSError, CorruptError):
-                if (blob := self._store.read_blob_now(content)) is not None:
-                    hit.body = self._join(record, blob, zstd=False)
+        elif content.size <= SMALL_ENTRY_SIZE and (blob := blobs.get(content.digest)) is not None:
+            with contextlib.suppress(CorruptError):
+                hit.body = self._join(record, blob, zstd=False)
         return hit
 
     async def read(self, chain: Chain, key: str, *, zstd: bool = False) -> Hit | None:
         """The first entry of the chain that can be read. `zstd`: the client takes it compressed."""
-        return await self._finish(chain, self.read_now(chain, key, zstd=zstd), zstd=zstd)
+        return await self._finish(chain, await self._begin(chain, key, zstd=zstd), zstd=zstd)
 
     async def read_many(
         self,
@@ -123,18 +140,23 @@ class Reader:
 
         `on_wait` gets a key's index and record while that key waits for the bucket.
         """
-        visit, read_ahead_to = Visit(), 0
+        visit, blobs, blobs_to, read_ahead_to = Visit(), _NO_BLOBS, 0, 0
         for index, (key, form) in enumerate(keys):
             if index % KEYS_PER_TURN == KEYS_PER_TURN - 1:
                 await asyncio.sleep(0)
-            hit = self.read_now(chain, key)
+            if not (answers := self.recall(chain, key)):
+                answers, *_ = await self.find_all(chain, _names(keys, index, KEYS_PER_TURN))
+            hit = self.read_now(chain, answers, blobs)
+            if hit and hit.body is None and _is_small_and_on_disk(hit) and index >= blobs_to:
+                blobs, blobs_to = await self._next_blobs(chain, keys, index)
+                hit = self.read_now(chain, answers, blobs)
             exists = hit is not None
             if hit and hit.body is None:
                 if prefetch and hit.size > MAX_PREFETCH_ENTRY_SIZE:
                     yield Answer(index, None, is_skipped=True)
                     continue
                 if hit.found.slot is None and index >= read_ahead_to:
-                    read_ahead_to = self._read_ahead(chain, keys, index)
+                    read_ahead_to = await self._read_ahead(chain, keys, index)
                 hit = await self._finish(chain, hit, bulk=prefetch, on_wait=partial(on_wait, index))
             if not hit:
                 if not prefetch:
@@ -145,7 +167,7 @@ class Reader:
                 self.count_hit(chain, form, hit, visit)
             yield Answer(index, hit)
             while hit and hit.found.record.content.kind == Kind.MANIFEST:  # ccache merges them itself.
-                further = self.read_now(chain, key, hit.position + 1)
+                further = await self._begin(chain, key, hit.position + 1)
                 if hit := await self._finish(chain, further, bulk=prefetch):
                     if not prefetch:
                         self._keep_warm(chain, hit)
@@ -167,6 +189,14 @@ class Reader:
         if self._remote:
             self._remote.copier.note_hit(found, hit_traits)
 
+    async def _begin(self, chain: Chain, key: str, start: int = 0, *, zstd: bool = False) -> Hit | None:
+        """`read_now`, after one lookup if that can help."""
+        if answers := self.recall(chain, key):
+            hit = self.read_now(chain, answers, start=start, zstd=zstd)
+            if not hit or hit.body is not None or start or not _is_small_and_on_disk(hit):
+                return hit
+        return self.read_now(chain, *await self.look_up(chain, key), start, zstd=zstd)
+
     async def _finish(
         self,
         chain: Chain,
@@ -178,12 +208,18 @@ class Reader:
     ) -> Hit | None:
         """Reads a body that `read_now` left out. If it cannot be had, the chain goes on past it."""
         while hit and hit.body is None:
+            key = hit.found.record.key
             if hit.found.slot is not None:
                 hit.body = await self._from_disk(hit)
+                if hit.body is None:  # An overwrite or an eviction may have come after the lookup.
+                    latest = await self._begin(chain, key, hit.position, zstd=zstd)
+                    if not latest or latest.found != hit.found:
+                        hit = latest
+                        continue
             if hit.body is None:
                 hit.body, hit.tier = await self._from_bucket(chain, hit, bulk, on_wait), "s3"
             if hit.body is None:
-                hit = self.read_now(chain, hit.found.record.key, hit.position + 1, zstd=zstd)
+                hit = await self._begin(chain, key, hit.position + 1, zstd=zstd)
         return hit
 
     async def _from_disk(self, hit: Hit) -> bytes | Stream | None:
@@ -201,15 +237,16 @@ class Reader:
 
     async def _open_blob(self, record: Record, zstd: bool) -> bytes | Stream:
         content = record.content
-        # Opened before any wait, so that an overwrite or an eviction cannot come between.
-        file = self._store.open_blob(content.digest)
+
+        def read_whole() -> bytes:
+            with self._store.open_blob(content.digest) as file:
+                return file.read(content.blob_size)
+
+        if content.size <= SMALL_ENTRY_SIZE:
+            return self._join(record, await in_thread(read_whole), zstd=zstd)
+        file = await open_in_thread(partial(self._store.open_blob, content.digest))
         stream = Stream(record, file, file_reader(file))
         try:
-            if content.size <= SMALL_ENTRY_SIZE:
-                with file:
-                    return self._join(
-                        record, await asyncio.to_thread(file.read, content.blob_size), zstd=zstd
-                    )
             if content.blob_size <= _CHECKED_FIRST:
                 await stream.check()
         except BaseException:
@@ -234,18 +271,37 @@ class Reader:
             self._metrics.error("corrupt_pack")
         return None
 
-    def _read_ahead(self, chain: Chain, keys: Sequence[tuple[str, Form]], first: int) -> int:
+    async def _next_blobs(
+        self, chain: Chain, keys: Sequence[tuple[str, Form]], first: int
+    ) -> tuple[Blobs, int]:
+        """Reads the next keys' blobs from the disk in one trip. Gives the first key left out too."""
+        names = _names(keys, first, KEYS_PER_TURN)
+        lookups: list[asyncio.Future[Lookup]] = []
+        size, end = 0, first
+        for key, answers in zip(names, await self.find_all(chain, names), strict=True):
+            if (hit := self.locate(chain, answers)) and _is_small_and_on_disk(hit):
+                size += hit.found.record.content.blob_size
+                if lookups and size > _BLOBS_AHEAD_SIZE:
+                    break
+                lookups.append(self.look_up(chain, key))
+            end += 1
+        brought = await asyncio.gather(*lookups)
+        return {digest: blob for each in brought for digest, blob in each.blobs.items()}, end
+
+    async def _read_ahead(self, chain: Chain, keys: Sequence[tuple[str, Form]], first: int) -> int:
         """Starts reading the next keys' ranges from S3, side by side. Gives the first key left out."""
         records: list[Record] = []
-        size, index = 0, first
-        while index < min(len(keys), first + _READ_AHEAD_KEYS) and size < _READ_AHEAD_SIZE:
-            if (hit := self.locate(chain, keys[index][0])) and hit.found.slot is None:
+        size, end = 0, first
+        for answers in await self.find_all(chain, _names(keys, first, _READ_AHEAD_KEYS)):
+            if size >= _READ_AHEAD_SIZE:
+                break
+            if (hit := self.locate(chain, answers)) and hit.found.slot is None:
                 records.append(hit.found.record)
                 size += hit.found.record.content.blob_size
-            index += 1
+            end += 1
         if self._remote and len(records) > 1:
-            self._remote.fetcher.read_ahead(records)
-        return index
+            await self._remote.fetcher.read_ahead(records)
+        return end
 
     def _join(self, record: Record, blob: bytes | bytearray, *, zstd: bool) -> bytes:
         entry = join(record.key, record.content, blob, decompress=not zstd)
@@ -259,3 +315,11 @@ class Reader:
                 self._metrics.error(cause)
                 what = "missing" if cause == "missing_blob" else "damaged"
                 log.warning("the blob of %s is %s, and is dropped", record.key, what, extra={"cause": cause})
+
+
+def _is_small_and_on_disk(hit: Hit) -> bool:
+    return hit.found.slot is not None and hit.found.record.content.size <= SMALL_ENTRY_SIZE
+
+
+def _names(keys: Sequence[tuple[str, Form]], first: int, count: int) -> list[str]:
+    return [key for key, _ in keys[first : first + count]]

@@ -6,10 +6,12 @@ import threading
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 
 from cacheserver.model.records import Kind
+from cacheserver.model.threads import in_thread
 from cacheserver.model.uses import Chain, Use
 from cacheserver.protocol.scopes import Scope
 from cacheserver.status.jobs import Job
@@ -64,7 +66,7 @@ class History:
         """Returns once the job would survive a killed process, if the disk has room."""
         async with self._saving:
             self.merge_jobs([job])
-            if self._journal.append(job):
+            if await in_thread(partial(self._journal.append, job)):
                 return
         await self.save()
 
@@ -104,7 +106,7 @@ class History:
             self._changed = self._failing = True
         else:
             self._failing = False
-            self._journal.clear()
+            await in_thread(self._journal.clear)
 
     def _counts(self, now: float, chain: Chain) -> list[int]:
         if not 0 <= now - self._minute < 60:

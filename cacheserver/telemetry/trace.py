@@ -2,22 +2,23 @@
 
 import logging
 from collections import deque
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from pathlib import Path
 
 from xxhash import xxh3_64_intdigest
 
 from cacheserver.eviction.traits import traits
 from cacheserver.model.records import Kind
+from cacheserver.model.threads import in_thread
 from cacheserver.model.uses import Chain, Use
 from cacheserver.telemetry import events
 
 log = logging.getLogger(__name__)
 
 _BLOCK = 4096
-_MAX_FILE = 8 << 20  # Deleting one must not hold the event loop.
-_MAX_BUFFER = 1 << 20
+_MAX_FILE = 8 << 20
+_MAX_BUFFER = 8 << 20
 
 
 def trace_files(directory: Path) -> list[Path]:
@@ -71,14 +72,18 @@ class TraceWriter:
         self._note(now, chain, events.DELETED, Kind.RESULT, key, b"", 0, 0)
 
     def flush(self) -> None:
+        self._write(self._take())
+
+    def close(self) -> None:
+        self.flush()
+
+    def _take(self) -> bytearray:
         if self._unstored:
             more, fewer = max(self._unstored, 0), max(-self._unstored, 0)
             self._buffer += events.encode(0, events.UNSTORED, 0, 0, more, fewer, b"")
         self._unstored = 0
-        self._write()
-
-    def close(self) -> None:
-        self.flush()
+        taken, self._buffer = self._buffer, bytearray()
+        return taken
 
     def _note(
         self, now: float, chain: Chain, flags: int, kind: Kind, key: str, digest: bytes, size: int, ms: int
@@ -87,10 +92,14 @@ class TraceWriter:
         key_hash, short_digest = xxh3_64_intdigest(key.encode()), int.from_bytes(digest[:8], "little")
         self._buffer += events.encode(now, flags | chain_flags, key_hash, short_digest, size, ms, scopes)
         if len(self._buffer) > _MAX_BUFFER:
-            self._write()
+            self._empty_buffer()
 
-    def _write(self) -> None:
-        rest, self._buffer = memoryview(self._buffer), bytearray()
+    def _empty_buffer(self) -> None:
+        self._write(self._buffer)
+        self._buffer = bytearray()
+
+    def _write(self, data: bytearray) -> None:
+        rest = memoryview(data)
         try:
             while rest and self._budget >= _BLOCK:
                 rest = rest[self._append(rest) :]
@@ -128,3 +137,19 @@ class TraceWriter:
             path.unlink()
             total -= _on_disk(size)
         self._written = self._path.write_bytes(events.HEADER)
+
+
+class ServerTraceWriter(TraceWriter):
+    """Writes only when it is asked to, and in a thread. A long stall of the disk leaves a gap."""
+
+    def __init__(self, directory: Path, max_bytes: int, on_gap: Callable[[], None]) -> None:
+        super().__init__(directory, max_bytes)
+        self._on_gap = on_gap
+
+    async def save(self) -> None:
+        if data := self._take():
+            await in_thread(partial(self._write, data))
+
+    def _empty_buffer(self) -> None:
+        self._buffer = bytearray()
+        self._on_gap()

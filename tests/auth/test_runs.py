@@ -67,10 +67,10 @@ def test_a_run_reads_only_itself_and_for_two_days():
     assert [scope.ref for scope in chain.scopes] == [run_ref("7", MAIN)]
     assert chain.long_lived == (False,)
     found = SimpleNamespace(record=SimpleNamespace(version=version_at(now)))
-    store = SimpleNamespace(find=lambda *_: found, is_empty=None)
+    store = SimpleNamespace(recall=None, is_empty=None)
     reader = Reader(store, None, None, None, None, lambda: now)
     now += 47 * 3600
-    assert reader.locate(chain, "key")
+    assert reader.locate(chain, (found,))
     now += 2 * 3600
-    assert reader.locate(chain, "key") is None
-    assert reader.locate(projects.chain_of_prefix("app/cpu/main"), "key")
+    assert reader.locate(chain, (found,)) is None
+    assert reader.locate(projects.chain_of_prefix("app/cpu/main"), (found,))

@@ -8,6 +8,7 @@ import psutil
 import pytest
 
 from testbed.entries import ac_key, noise
+from testbed.processes import wait_for
 
 MIB = 1 << 20
 SIZES = {"small": 1000, "split in a thread": 300_000, "large": MIB + 1}
@@ -48,10 +49,10 @@ async def check_nothing_leaked(replica):
     assert replica.store._disk._incoming == [0, 0]
     assert not list(directory.incoming.iterdir())
     assert len(list(directory.blobs.glob("*/*"))) == replica.store.usage().blobs
-    open_files = [each.path for each in psutil.Process().open_files()]
-    assert not [
-        path for path in open_files if path.startswith((str(directory.blobs), str(directory.incoming)))
-    ]
+    folders = str(directory.blobs), str(directory.incoming)
+    wait_for(  # A thread closes them.
+        lambda: not any(each.path.startswith(folders) for each in psutil.Process().open_files()), timeout=10
+    )
 
 
 @sizes
@@ -77,7 +78,7 @@ async def test_a_cancelled_store_leaves_the_old_entry_or_the_new(new_replica, si
 async def test_a_cancelled_read_costs_no_other_reader_its_hit(new_replica, size, source, monkeypatch):
     writer, cold = await new_replica(memory_size=0), await new_replica(memory_size=0)
     replica = writer if source == "disk" else cold
-    monkeypatch.setattr(writer.store, "read_blob_now", lambda _: None)  # As when the kernel lacks it.
+    monkeypatch.setattr(writer.store._files, "read_cached", lambda *_: None)  # As when the kernel lacks it.
     for wait in itertools.count():
         await writer.put(key := ac_key(wait), body := noise(wait, size))
         await writer.publish()

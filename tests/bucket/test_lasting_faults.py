@@ -124,15 +124,16 @@ async def test_a_store_that_fails_does_not_fail_those_in_its_transaction(new_rep
 
 async def test_a_large_blob_is_renamed_off_the_loop_and_is_safe_from_the_sweep(new_replica, monkeypatch):
     replica, loop = await new_replica(), asyncio.get_running_loop()
-    rename, threads = os.replace, []
+    rename, threads, sweeps = os.replace, [], []
 
     def rename_and_sweep(source, target):
         rename(source, target)
         threads.append(threading.current_thread())
-        asyncio.run_coroutine_threadsafe(replica.store.sweep_files(), loop).result(30)
+        sweeps.append(asyncio.run_coroutine_threadsafe(replica.store.sweep_files(), loop))
 
     monkeypatch.setattr(os, "replace", rename_and_sweep)
     await replica.put(KEY, noise(1, 2 * MIB))
+    await asyncio.wrap_future(sweeps[0])
     assert threads and threading.main_thread() not in threads
     assert await replica.get(KEY) == noise(1, 2 * MIB)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import errno
+import hashlib
 import shutil
 from types import SimpleNamespace
 
@@ -102,15 +103,15 @@ async def test_a_long_run_of_pinned_blobs_does_not_refuse_a_store(new_replica):
 
 
 async def test_a_blob_that_is_stored_again_while_it_is_being_removed_stays(new_replica):
-    files = (await new_replica()).store._files
-    digests = [noise(number, 32) for number in range(300)]
-    for digest in digests:
-        files.write(digest, b"old")
-    removal = files.remove_soon(digests)
-    for digest in digests[::-2]:
-        files.write(digest, b"new")
-    await removal
-    assert [files.holds(digest, b"new") for digest in digests] == [False, True] * 150
+    replica, bodies = await new_replica(memory_size=0), [noise(number, 32) for number in range(300)]
+    for body in bodies:
+        replica.store._files.write(hashlib.sha256(body).digest(), body)  # The index names none of them.
+    sweep = asyncio.create_task(replica.store.sweep_files())
+    for number in range(0, 300, 2):
+        await replica.put(ac_key(number), bodies[number])
+    await sweep
+    assert [await replica.get(ac_key(number)) for number in range(0, 300, 2)] == bodies[::2]
+    assert len(list(replica.store.directory.blobs.glob("*/*"))) == 150
 
 
 async def test_an_overwrite_wins_whatever_the_clocks_say(new_replica):

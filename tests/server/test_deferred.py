@@ -27,8 +27,8 @@ async def put(replica, name):
     await replica.writer.put(CHAIN, "ac", ac_key(name), name.encode(), Upload(""), Visit())
 
 
-def hit(replica, name):
-    located = replica.reader.locate(CHAIN, ac_key(name))
+async def hit(replica, name):
+    located = await replica.reader.read(CHAIN, ac_key(name))
     replica.reader.count_hit(CHAIN, "ac", located, Visit())
     return located.found.slot
 
@@ -36,12 +36,12 @@ def hit(replica, name):
 async def test_the_trace_has_hits_in_their_place_and_to_the_last(tmp_path):
     replica = await loaded_replica(tmp_path)
     await put(replica, "a")
-    hit(replica, "a")
+    await hit(replica, "a")
     await put(replica, "b")
-    hit(replica, "a")
+    await hit(replica, "a")
     await replica.writer.delete(CHAIN, ac_key("a"), "")
     for _ in range(300):
-        hit(replica, "b")
+        await hit(replica, "b")
     await replica.stop(0)
     actions = [stamp & events.ACTION_BITS for stamp, *_ in TraceReader(tmp_path)]
     traced = [action for action in actions if action != events.UNSTORED]
@@ -52,7 +52,7 @@ async def test_eviction_knows_of_the_latest_hit(tmp_path):
     replica = await loaded_replica(tmp_path, eviction="lru")
     for name in "ab":
         await put(replica, name)
-    second, first = hit(replica, "b"), hit(replica, "a")
+    second, first = await hit(replica, "b"), await hit(replica, "a")
     victims = [replica.store._disk.residents.evict(0, (), 0)[0] for _ in range(2)]
     await replica.stop(0)
     assert victims == [second, first]

@@ -43,7 +43,7 @@ class AgentRoutes:
                 "default_branch": default_ref.removeprefix(BRANCH_PREFIX),
                 "can_write": grant.writes(own),
                 "max_entry_size": self._entry_limit,
-                "empty": [self._reader.is_empty(each) for each in chain.scope_ids],
+                "empty": [await self._reader.is_empty(each) for each in chain.scope_ids],
             }
         )
 
@@ -59,13 +59,16 @@ class AgentRoutes:
             raise BadRequestError(f"hits must be a list of up to {batch.MAX_KEYS} keys")
         if type(misses) is not int or not 0 <= misses <= _MAX_REPORTED_MISSES or tool not in TOOLS.values():
             raise BadRequestError("misses must be a whole number, and tool one of ccache, sccache and other")
-        visit = Visit()
-        for number, (key, form) in enumerate([(key, key_form(key)) for key in keys]):
-            if hit := self._reader.locate(chain, key):
-                hit.tier = "prefetch"
-                self._reader.count_hit(chain, form, hit, visit)
-            if number % KEYS_PER_TURN == KEYS_PER_TURN - 1:
-                await asyncio.sleep(0)
+        visit, forms = Visit(), list(map(key_form, keys))
+        for start in range(0, len(keys), KEYS_PER_TURN):
+            some = slice(start, start + KEYS_PER_TURN)
+            for form, answers in zip(
+                forms[some], await self._reader.find_all(chain, keys[some]), strict=True
+            ):
+                if hit := self._reader.locate(chain, answers):
+                    hit.tier = "prefetch"
+                    self._reader.count_hit(chain, form, hit, visit)
+            await asyncio.sleep(0)
         if misses:
             self._accounting.missed(chain, tool, misses)
         return web.Response(status=204)

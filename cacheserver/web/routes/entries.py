@@ -106,7 +106,9 @@ class EntryRoutes:
         try:
             chain, key, form = self._locate(unquote(path) if "%" in path else path)
             grant = self._access.reader(authorization, chain.scopes[0].project)
-            hit = self._reader.read_now(chain, key)
+            if not (answers := self._reader.recall(chain, key)):
+                return None
+            hit = self._reader.read_now(chain, answers)
         except Exception:
             return None
         if not hit:

@@ -7,9 +7,10 @@ from cacheserver.local import budget
 from cacheserver.local.database import Database
 from cacheserver.local.disk import Disk
 from cacheserver.local.index import Index, row_key
+from cacheserver.local.lookups import preference
 from cacheserver.local.sweep import Sweeper, all_packs, all_pages, all_scopes
 from cacheserver.model.errors import DiskFullError
-from cacheserver.model.records import Pack, PackState, Record, Row, Table, to_row
+from cacheserver.model.records import Found, Pack, PackState, Record, Row, Table, to_row
 from cacheserver.protocol.scopes import Scope
 
 _PAGE_ROWS = 250
@@ -30,6 +31,11 @@ class Catalog:
     @property
     def is_full(self) -> bool:
         return self._database.occupied_size > self._index_limit
+
+    @property
+    def room(self) -> int:
+        """The bytes that the index may still grow by."""
+        return self._index_limit - self._database.occupied_size
 
     async def pack(self, pack_id: int) -> Pack | None:
         return await self._database.read(lambda index: index.pack(pack_id))
@@ -73,6 +79,23 @@ class Catalog:
     async def recall_forgotten_packs(self) -> None:
         """Makes them unread again, if the disk size has been raised."""
         await self._sweeper.recall_forgotten_packs()
+
+    async def highest(
+        self, scope_ids: Sequence[bytes], key: str, also: Sequence[Record]
+    ) -> list[Found | None]:
+        """Each scope's highest record of the key, though it be purged or a tombstone.
+
+        The records in `also` count too, as long as their packs are known.
+        """
+
+        def work(index: Index, scope_id: bytes) -> Found | None:
+            candidates = [found for found, counts in index.candidates(scope_id, key) if counts]
+            for record in also:
+                if record.scope_id == scope_id and (pack := index.pack(record.pack)):
+                    candidates.append(Found(record, index.slot_of(record.content.digest), pack.modified))
+            return max(candidates, key=preference, default=None)
+
+        return await self._database.read(lambda index: [work(index, each) for each in scope_ids])
 
     async def forget_record(self, record: Record) -> None:
         await self._disk.change(lambda: self._disk.forget([record]))

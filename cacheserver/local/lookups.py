@@ -50,6 +50,7 @@ class Lookups:
         self._waiting: deque[_Request] = deque()
         self._task: asyncio.Task[None] | None = None
         self._changed_on_trip: set[Fact] | None = None  # None between trips.
+        self.watchers: list[Callable[[set[Fact]], None]] = []  # Others who remember answers.
         database.on_change = purges.on_change = self._forget
 
     def recall(self, chain: Chain, key: str) -> Answers | None:
@@ -72,7 +73,7 @@ class Lookups:
             if record.pack != UNPUBLISHED:
                 facts.add(record.pack)
             if counts and record.version > purges.rules.horizon(scope, key, record.writer):
-                best = max(best, found, key=_preference) if best else found
+                best = max(best, found, key=preference) if best else found
         if not best or best.record.version <= purges.doubts.get(scope.project, 0):
             return None
         if not best.record.content.digest or not (purges.is_complete or best.record.own):
@@ -82,6 +83,8 @@ class Lookups:
 
     def _forget(self, changed: set[Fact]) -> None:
         self._recent.forget(changed)
+        for watcher in self.watchers:
+            watcher(changed)
         if self._changed_on_trip is not None:
             self._changed_on_trip |= changed
 
@@ -141,6 +144,6 @@ class Lookups:
         return {}
 
 
-def _preference(found: Found) -> tuple[object, ...]:
+def preference(found: Found) -> tuple[object, ...]:
     """Of several copies of one record, the one that stays longest."""
     return found.record.rank, found.published_at or float("inf"), found.record.pack

@@ -62,6 +62,7 @@ class LocalStore:
         recent_limit = min(max(settings.memory_size // 8192, _MIN_RECENT), _MAX_RECENT)
         self._lookups = Lookups(database, disk.files, self.purges, recent_limit)
         self.recall, self.look_up = self._lookups.recall, self._lookups.look_up
+        self.watch = self._lookups.watchers.append  # Takes what to call with the facts that have changed.
         self._sweeper = Sweeper(database, index, disk, self.purges.rules, settings)
         self._swept_purges = len(self.purges)
         self.catalog = Catalog(database, index, disk, self._sweeper, settings.disk_size)

@@ -12,7 +12,7 @@
     row             ::= [scope number, key, version, pack id, digest, envelope, encoding, kind, size,
                          blob size, checksum, compile ms, writer, long-lived, offset in the pack]
 
-Inside a pack, the pack id is 0. A tombstone has an empty digest.
+Inside a pack, the pack id is 0. A tombstone has an empty digest. Key maps are in `key_map_codec`.
 """
 
 import hashlib
@@ -47,7 +47,11 @@ class NewerFormatError(FormatError):
 
 
 def seal(value: object) -> bytes:
-    body = zstandard.compress(msgpack.packb(value), 1)
+    return _seal_packed(msgpack.packb(value))
+
+
+def _seal_packed(packed: bytes) -> bytes:
+    body = zstandard.compress(packed, 1)
     return body + TRAILER.pack(hashlib.sha256(body).digest(), len(body), FORMAT, _MAGIC)
 
 
@@ -78,11 +82,14 @@ def unseal(tail: bytes) -> Any:
 
 def encode_table(table: Table) -> bytes:
     numbers = {each: number for number, each in enumerate(table.scopes)}
+    # Row by row, since one call for all would keep other threads from the interpreter throughout.
+    packer = msgpack.Packer()
+    start = packer.pack_array_header(2) + packer.pack(list(table.scopes.values()))
     rows = [
-        (numbers[scope], *fields, int(long_lived), offset)
+        packer.pack((numbers[scope], *fields, int(long_lived), offset))
         for scope, *fields, long_lived, offset, _ in table.rows
     ]
-    return seal([list(table.scopes.values()), rows])
+    return _seal_packed(b"".join([start, packer.pack_array_header(len(rows)), *rows]))
 
 
 def decode_table(tail: bytes, pack_id: int | None = None) -> Table:

@@ -3,16 +3,16 @@
 import asyncio
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from cacheserver.model.errors import UnavailableError
 from cacheserver.model.records import Pack
 from cacheserver.protocol.units import format_duration, format_size
 from cacheserver.remote import expiry
 from cacheserver.remote.bucket import Bucket
-from cacheserver.remote.checkpoints import Checkpoints
 from cacheserver.remote.copier import Copier
 from cacheserver.remote.objects import StoreError
+from cacheserver.remote.series import Series
 from cacheserver.settings.server import Settings
 
 log = logging.getLogger(__name__)
@@ -24,14 +24,14 @@ class Expirer:
     def __init__(
         self,
         bucket: Bucket,
-        checkpoints: Checkpoints,
+        series: Sequence[Series],
         copier: Copier,
         settings: Settings,
         clock: Callable[[], float],
     ) -> None:
         self._bucket = bucket
         self._catalog = bucket.store.catalog
-        self._checkpoints = checkpoints
+        self._series = series
         self._copier = copier
         self._retention = expiry.Retention(settings.s3_ttl, settings.s3_size, settings.short_lived_share)
         self._started_at = clock()
@@ -42,12 +42,13 @@ class Expirer:
     async def expire(self) -> None:
         packs = [pack async for pack in self._catalog.packs()]
         retention, refusal = self._safe_retention(packs)
-        # Checkpoints take their room from the packs, but never most of it.
-        room = max(retention.size - self._checkpoints.size, retention.size / 2)
+        # Checkpoints and key maps take their room from the packs, but never most of it.
+        taken = sum(each.size for each in self._series)
+        room = max(retention.size - taken, retention.size / 2)
         now = self._bucket.now()
         plan = await asyncio.to_thread(expiry.plan, packs, retention._replace(size=room), now)
         self._copier.old_until = plan.old_until
-        self.packs, self.used = plan.kept, plan.kept_size + self._checkpoints.size
+        self.packs, self.used = plan.kept, plan.kept_size + taken
         await self._delete(plan.doomed, now)
         if refusal:
             raise refusal

@@ -14,7 +14,7 @@ import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from cacheserver.entries.join import CorruptError
 from cacheserver.entries.split import file_reader
@@ -25,7 +25,7 @@ from cacheserver.model.limits import SMALL_ENTRY_SIZE
 from cacheserver.model.records import Record
 from cacheserver.remote.bucket import Bucket
 from cacheserver.remote.objects import GoneError, StoreError, download
-from cacheserver.remote.windows import MAX_WINDOWS, Windows
+from cacheserver.remote.windows import BLOCK_SIZE, MAX_WINDOWS, Windows
 
 log = logging.getLogger(__name__)
 
@@ -37,10 +37,19 @@ _SMALL_AT_ONCE = 48
 _LARGE_AT_ONCE = 48  # Places of their own, so that large blobs never keep small ones waiting.
 MAX_DOWNLOADS = _SMALL_AT_ONCE + _LARGE_AT_ONCE + MAX_WINDOWS
 
+_AHEAD_AT_ONCE = 32  # Reading ahead starts no fetch while this many run.
+_MAX_AHEAD = 2000
+_WORTH_A_WINDOW = 4  # Blobs in one block.
+
 _BRISK_RATE = 1_400_000  # Bytes a second at which a large entry is sent on, whatever its compile time.
 _SILENT_IN_AN_OUTAGE = 2  # Fetches.
-_OUTAGE_WAIT_SECONDS = 0.3
+OUTAGE_WAIT_SECONDS = 0.3
 _PROBE_SECONDS = 1  # In an outage, each pack is tried this often at most.
+
+
+class Wanted(NamedTuple):
+    record: Record
+    traits: int
 
 
 class _Fetch:
@@ -101,6 +110,7 @@ class Fetcher:
         self._store = bucket.store
         self.windows = Windows(bucket.objects, clock)
         self._fetches: dict[tuple[bytes, bool], _Fetch] = {}
+        self._ahead: dict[tuple[bytes, bool], Wanted] = {}  # Waiting to be started.
         self._small = asyncio.Semaphore(_SMALL_AT_ONCE)
         self._large = asyncio.Semaphore(_LARGE_AT_ONCE)
         # A thread for each reply that reads a growing file, since it may wait there.
@@ -121,14 +131,21 @@ class Fetcher:
         blob = await self._wait(fetch, record, on_wait)
         return await self._open(fetch, record, blob) if isinstance(blob, Path) else blob
 
-    async def read_ahead(self, records: Iterable[Record]) -> None:
-        """Starts the ranges in which these records' blobs lie."""
-        if self._answering.is_set():
-            small = list(filter(_is_small, records))
-            packs = {each: await self._store.catalog.pack(each) for each in {record.pack for record in small}}
-            for record in small:
-                if pack := packs[record.pack]:
-                    self.windows.open(pack.name, record.offset)
+    async def read_ahead(self, wanted: Iterable[Wanted]) -> None:
+        """Starts on blobs that will soon be asked for: in ranges where they lie together, or each alone."""
+        if not self._answering.is_set():
+            return
+        by_block: dict[tuple[int, int], list[Wanted]] = {}
+        for each in wanted:
+            if _is_small(each.record):
+                by_block.setdefault((each.record.pack, each.record.offset // BLOCK_SIZE), []).append(each)
+        for (pack_id, _), neighbours in by_block.items():
+            if len(neighbours) >= _WORTH_A_WINDOW and (pack := await self._store.catalog.pack(pack_id)):
+                self.windows.open(pack.name, neighbours[0].record.offset)
+            for each in neighbours:
+                if len(self._ahead) < _MAX_AHEAD:
+                    self._ahead[_name(each.record)] = each
+        self._start_ahead()
 
     async def bring_to_disk(self, record: Record, traits: int) -> None:
         if not self._answering.is_set():
@@ -137,6 +154,7 @@ class Fetcher:
             await asyncio.shield(task)
 
     async def close(self) -> None:
+        self._ahead.clear()
         tasks = [fetch.task for fetch in self._fetches.values() if fetch.task]
         for task in tasks:
             task.cancel()
@@ -173,7 +191,7 @@ class Fetcher:
             self._probed_at[record.pack] = now
             self._start(record, traits, bulk=False)
         try:
-            async with asyncio.timeout(_OUTAGE_WAIT_SECONDS):
+            async with asyncio.timeout(OUTAGE_WAIT_SECONDS):
                 await self._answering.wait()
         except TimeoutError:
             raise StoreError("S3 is not answering") from None
@@ -213,6 +231,7 @@ class Fetcher:
 
     def _start(self, record: Record, traits: int, bulk: bool) -> _Fetch:
         name = _name(record)
+        self._ahead.pop(name, None)
         if name not in self._fetches:
             if len(self._fetches) >= _MAX_FETCHES:
                 raise StoreError("too many reads are waiting for S3")
@@ -226,6 +245,11 @@ class Fetcher:
         fetch.end()
         if not fetch.usable.done():
             fetch.usable.set_result(None)
+        self._start_ahead()
+
+    def _start_ahead(self) -> None:
+        while self._ahead and len(self._fetches) < _AHEAD_AT_ONCE:
+            self._start(*next(iter(self._ahead.values())), bulk=False)
 
     async def _run(self, fetch: _Fetch, record: Record, traits: int, bulk: bool) -> None:
         catalog = self._store.catalog

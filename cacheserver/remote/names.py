@@ -2,6 +2,7 @@
 
     v1/checkpoints/<stamp>/<part number | head>
     v1/jobs/<stamp>
+    v1/keymaps/<stamp>/<part number | head>
     v1/packs/<stamp>.<long | short>.<project>
     v1/purges/<stamp>.<project>
     stamp ::= <UTC time, as 20260131T235959Z> "-" <16 random hex digits>
@@ -15,7 +16,7 @@ import secrets
 import time
 from typing import NamedTuple
 
-CHECKPOINTS = "v1/checkpoints/"
+CHECKPOINTS, KEY_MAPS = "v1/checkpoints/", "v1/keymaps/"
 PACKS_AND_PURGES = "v1/p"
 JOBS, PACKS, PURGES = "v1/jobs/", "v1/packs/", "v1/purges/"
 HEAD = "head"
@@ -24,7 +25,7 @@ _STAMP = r"[0-9]{8}T[0-9]{6}Z-[0-9a-f]{16}"
 _PROJECT = r"[a-z0-9][a-z0-9._-]*"
 _PACK = re.compile(rf"v1/packs/{_STAMP}\.(long|short)\.({_PROJECT})")
 _PURGE = re.compile(rf"v1/purges/{_STAMP}\.({_PROJECT})")
-_CHECKPOINT = re.compile(rf"({CHECKPOINTS}{_STAMP}/)([0-9]+|{HEAD})")
+_PART = re.compile(rf"((?:{CHECKPOINTS}|{KEY_MAPS}){_STAMP}/)([0-9]+|{HEAD})")
 
 
 class PackName(NamedTuple):
@@ -54,6 +55,10 @@ def parse_pack(name: str) -> PackName | None:
     return PackName(match[1] == "long", match[2]) if match else None
 
 
+def is_pack(name: str) -> bool:
+    return bool(_PACK.fullmatch(name))
+
+
 def pack_id(name: str) -> int:
     """The same on every replica, so that a checkpoint's rows need no translation. Never 0."""
     return int.from_bytes(hashlib.sha256(name.encode()).digest()[:8]) >> 1 | 1
@@ -76,11 +81,12 @@ def is_jobs(name: str) -> bool:
     return bool(re.fullmatch(JOBS + _STAMP, name))
 
 
-def checkpoint_folder(now: float) -> str:
-    return f"{CHECKPOINTS}{_stamp(now)}/"
+def new_folder(prefix: str, now: float) -> str:
+    """For the parts of a checkpoint or a key map."""
+    return f"{prefix}{_stamp(now)}/"
 
 
-def parse_checkpoint(name: str) -> tuple[str, str] | None:
+def parse_part(name: str) -> tuple[str, str] | None:
     """The folder and the part."""
-    match = _CHECKPOINT.fullmatch(name)
+    match = _PART.fullmatch(name)
     return (match[1], match[2]) if match else None

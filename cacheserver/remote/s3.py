@@ -9,12 +9,15 @@ import threading
 import time
 from collections.abc import AsyncGenerator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 from email.utils import parsedate_to_datetime
 from typing import Any, BinaryIO, TypeVar
 
 import boto3
+import botocore.session
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
+from botocore.utils import parse_timestamp
 from urllib3.exceptions import HTTPError
 
 from cacheserver.remote.fetcher import MAX_DOWNLOADS
@@ -25,7 +28,7 @@ from cacheserver.telemetry.metrics import Metrics
 T = TypeVar("T")
 
 # Each kind of request has threads of its own, so that a crowd of slow ones holds up no other kind.
-_THREADS = {"stream": MAX_DOWNLOADS, "GET": 24, "PUT": 6, "LIST": 4, "DELETE": 2}
+_THREADS = {"stream": MAX_DOWNLOADS, "GET": 72, "PUT": 6, "LIST": 4, "DELETE": 2}
 _SMALLEST_READ, _LARGEST_PIECE = 16 << 10, 512 << 10
 _PIECE_SECONDS = 0.1
 _CREDENTIALS = "the credentials are wrong or have expired: check the AWS_* variables, the profile or the role"
@@ -167,7 +170,11 @@ class S3Store:
                     request_checksum_calculation="when_required",
                     response_checksum_validation="when_required",
                 )
-                session = boto3.Session()
+                core = botocore.session.get_session()
+                core.get_component("response_parser_factory").set_parser_defaults(
+                    timestamp_parser=_parse_time
+                )
+                session = boto3.Session(botocore_session=core)
                 # Credentials that appear later are found only by a new session.
                 if session.get_credentials() is None:
                     raise NoCredentialsError
@@ -180,6 +187,17 @@ class S3Store:
             _ADVICE.get(_code(error)) == _CREDENTIALS or _code(error) == "AccessDenied"
         ):
             self._made = None
+
+
+def _parse_time(value: Any) -> datetime:
+    """botocore's own parser takes most of a listing's CPU, so S3's two forms of time go round it."""
+    with contextlib.suppress(ValueError):
+        if isinstance(value, str) and value.endswith(" GMT"):
+            return parsedate_to_datetime(value)
+        if isinstance(value, str) and value.endswith("Z"):
+            return datetime.fromisoformat(value)
+    parsed: datetime = parse_timestamp(value)
+    return parsed
 
 
 def _span(offset: int, size: int) -> str:

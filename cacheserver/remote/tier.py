@@ -14,12 +14,15 @@ from cacheserver.model.records import Purge
 from cacheserver.protocol.units import format_size
 from cacheserver.remote import codec
 from cacheserver.remote.bucket import Bucket
+from cacheserver.remote.catch_up import CatchUp
 from cacheserver.remote.checkpoints import Checkpoints
 from cacheserver.remote.copier import Copier
 from cacheserver.remote.expirer import Expirer
 from cacheserver.remote.fetcher import Fetcher
 from cacheserver.remote.follower import FOLLOW_SECONDS, Follower
+from cacheserver.remote.key_maps import KeyMaps
 from cacheserver.remote.objects import ObjectStore, StoreError, pause_after, persist
+from cacheserver.remote.preview import Preview
 from cacheserver.remote.uploader import PACK_SIZE, Uploader
 from cacheserver.settings.server import Settings
 from cacheserver.telemetry.metrics import Metrics
@@ -29,6 +32,7 @@ log = logging.getLogger(__name__)
 _LONGEST_FIRST_READ = 60
 _LONGEST_UPLOAD_PAUSE = 4  # The backlog goes on growing for this long after an outage.
 _PURGE_ATTEMPTS = 5
+_KEY_MAP_SECONDS = 300
 _FOLLOWING, _UPLOADING = "following the bucket", "uploading"
 
 
@@ -54,10 +58,14 @@ class RemoteTier:
         pack_size = min(PACK_SIZE, settings.s3_size // 16, settings.backlog_limit // 4)
         self.uploader = Uploader(self.bucket, pack_size, clock)
         self.checkpoints = Checkpoints(self.bucket, settings.s3_ttl)
-        self.follower = Follower(self.bucket, self.checkpoints, clock)
+        self.key_maps = KeyMaps(self.bucket, settings.s3_ttl)
+        self.catch_up = CatchUp()
+        self.preview = Preview(self.bucket, self.catch_up)
+        self.follower = Follower(self.bucket, self.checkpoints, self.key_maps, self.catch_up, clock)
         self.fetcher = Fetcher(self.bucket, clock)
         self.copier = Copier(self.bucket, self.fetcher)
-        self.expirer = Expirer(self.bucket, self.checkpoints, self.copier, settings, clock)
+        series = self.checkpoints.series, self.key_maps.series
+        self.expirer = Expirer(self.bucket, series, self.copier, settings, clock)
         self._ttl = settings.s3_ttl
         self._started = time.monotonic()
         self._failed_uploads = 0
@@ -66,7 +74,7 @@ class RemoteTier:
     def is_ready(self) -> bool:
         """A replica that is reading the bucket would only miss. One that cannot read it is all there is."""
         waited = time.monotonic() - self._started
-        if self.follower.has_caught_up or self.bucket.is_failing(_FOLLOWING):
+        if self.catch_up.can_serve or self.bucket.is_failing(_FOLLOWING):
             return True
         return waited > (_LONGEST_FIRST_READ if self.follower.has_answered else WAIT_SECONDS)
 
@@ -79,7 +87,8 @@ class RemoteTier:
             Routine(
                 600, partial(attempt, "keeping checkpoints", self._keep_checkpoints), random.uniform(30, 600)
             ),
-            Routine(0.25, self.copier.copy),
+            Routine(_KEY_MAP_SECONDS, partial(attempt, "keeping key maps", self._keep_key_maps)),
+            Routine(0.25, self._copy),
             Routine(5, self.fetcher.windows.expire),
         ]
 
@@ -141,5 +150,16 @@ class RemoteTier:
         await asyncio.sleep(self.expirer.packs / 2000)
 
     async def _keep_checkpoints(self) -> None:
-        if self.follower.has_caught_up and not self.bucket.clock_is_off:
+        if self.catch_up.over.is_set() and not self.bucket.clock_is_off:
             await self.checkpoints.maintain()
+
+    async def _keep_key_maps(self) -> None:
+        await self.catch_up.over.wait()
+        # So that replicas that start together do not all write one.
+        await asyncio.sleep(random.uniform(2, 20))
+        if not self.bucket.clock_is_off:
+            await self.key_maps.maintain(self.follower.listed_at)
+
+    async def _copy(self) -> bool:
+        """A record is copied from the index, so the hits of a new replica wait until it is there."""
+        return self.catch_up.over.is_set() and await self.copier.copy()

@@ -55,7 +55,7 @@ class Replica:
         self.accounting = accounting = Accounting(observers, metrics, store.was_evicted, clock)
         self._memory = MemoryTier(settings.memory_size)
         self.reader = Reader(store, self._memory, self.remote, accounting, metrics, clock)
-        self.writer = Writer(store, accounting, self.remote.bucket.now if self.remote else clock)
+        self.writer = Writer(store, self.remote, accounting, clock)
         self.background = Background(metrics)
 
     def start(self) -> None:

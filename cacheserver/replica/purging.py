@@ -22,6 +22,7 @@ class Purged:
     records: int = 0
     bytes: int = 0
     sample: list[dict[str, str | int]] = field(default_factory=list)
+    partial: bool = False  # The replica has not read the whole bucket, so more is purged than it counts.
 
 
 async def purge(
@@ -30,7 +31,13 @@ async def purge(
     try:
         if remote:
             await remote.prepare_purge()
+        is_partial = remote is not None and not remote.catch_up.over.is_set()
+        if dry_run and is_partial:
+            raise UnavailableError(
+                "this replica is still reading the bucket, so it cannot say what would go: try again later"
+            )
         purged = await _survey(store, rule)
+        purged.partial = is_partial
         if dry_run:
             return purged
         now = remote.bucket.now() if remote else clock()

@@ -24,7 +24,7 @@ from cacheserver.model.records import UNPUBLISHED, Answers, Encoding, Found, Kin
 from cacheserver.model.threads import in_thread
 from cacheserver.model.uses import Chain, Tier
 from cacheserver.protocol.keys import Form
-from cacheserver.remote.fetcher import OnWait
+from cacheserver.remote.fetcher import OnWait, Wanted
 from cacheserver.remote.objects import StoreError
 from cacheserver.remote.tier import RemoteTier
 from cacheserver.replica.accounting import Accounting, Visit
@@ -84,16 +84,17 @@ class Reader:
         self._accounting = accounting
         self._metrics = metrics
         self._clock = clock
-        self.is_empty = store.is_empty
-        self.recall = store.recall
+        self._lookups = remote.preview if remote else store
+        self.is_empty = self._lookups.is_empty
+        self.recall = self._lookups.recall
 
     def look_up(self, chain: Chain, key: str) -> asyncio.Future[Lookup]:
         """Asks the disk for all that `read_now` needs."""
-        return self._store.look_up(chain, key, self._memory.lacks)
+        return self._lookups.look_up(chain, key, self._memory.lacks)
 
     async def find_all(self, chain: Chain, keys: Iterable[str]) -> list[Answers]:
         """Reads no entry."""
-        known = [self.recall(chain, key) or self._store.look_up(chain, key) for key in keys]
+        known = [self.recall(chain, key) or self._lookups.look_up(chain, key) for key in keys]
         if waiting := [each for each in known if not isinstance(each, tuple)]:
             await asyncio.gather(*waiting)
         return [each if isinstance(each, tuple) else each.result().answers for each in known]
@@ -183,7 +184,7 @@ class Reader:
     def _keep_warm(self, chain: Chain, hit: Hit) -> None:
         """Tells eviction and expiry of a hit."""
         found = hit.found
-        hit_traits = traits(found.record.content.kind, chain.ref_kind, chain.long_lived[hit.position])
+        hit_traits = _traits_of(chain, hit)
         if found.slot is not None:
             self._store.note_hit(found.slot, hit_traits, self._clock())
         if self._remote:
@@ -260,7 +261,7 @@ class Reader:
         record = hit.found.record
         if not self._remote or record.pack == UNPUBLISHED:
             return None
-        hit_traits = traits(record.content.kind, chain.ref_kind, chain.long_lived[hit.position])
+        hit_traits = _traits_of(chain, hit)
         try:
             body = await self._remote.fetcher.fetch(record, hit_traits, bulk=bulk, on_wait=on_wait)
             return self._join(record, body, zstd=hit.zstd) if isinstance(body, bytes) else body
@@ -290,17 +291,17 @@ class Reader:
 
     async def _read_ahead(self, chain: Chain, keys: Sequence[tuple[str, Form]], first: int) -> int:
         """Starts reading the next keys' ranges from S3, side by side. Gives the first key left out."""
-        records: list[Record] = []
+        wanted: list[Wanted] = []
         size, end = 0, first
         for answers in await self.find_all(chain, _names(keys, first, _READ_AHEAD_KEYS)):
             if size >= _READ_AHEAD_SIZE:
                 break
             if (hit := self.locate(chain, answers)) and hit.found.slot is None:
-                records.append(hit.found.record)
+                wanted.append(Wanted(hit.found.record, _traits_of(chain, hit)))
                 size += hit.found.record.content.blob_size
             end += 1
-        if self._remote and len(records) > 1:
-            await self._remote.fetcher.read_ahead(records)
+        if self._remote and len(wanted) > 1:
+            await self._remote.fetcher.read_ahead(wanted)
         return end
 
     def _join(self, record: Record, blob: bytes | bytearray, *, zstd: bool) -> bytes:
@@ -315,6 +316,10 @@ class Reader:
                 self._metrics.error(cause)
                 what = "missing" if cause == "missing_blob" else "damaged"
                 log.warning("the blob of %s is %s, and is dropped", record.key, what, extra={"cause": cause})
+
+
+def _traits_of(chain: Chain, hit: Hit) -> int:
+    return traits(hit.found.record.content.kind, chain.ref_kind, chain.long_lived[hit.position])
 
 
 def _is_small_and_on_disk(hit: Hit) -> bool:

@@ -15,7 +15,7 @@ _RANGE_SIZE = 16 << 20
 
 
 async def list_ours(objects: ObjectStore) -> list[ObjectInfo]:
-    kinds = names.parse_pack, names.purged_project, names.parse_checkpoint, names.is_jobs
+    kinds = names.parse_pack, names.purged_project, names.parse_part, names.is_jobs
     return [
         each
         async for page in pages(objects, "v1/")

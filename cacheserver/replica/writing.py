@@ -11,6 +11,7 @@ from cacheserver.local.store import LocalStore
 from cacheserver.model.records import TOMBSTONE, Content, Record, version_at
 from cacheserver.model.uses import Chain
 from cacheserver.protocol.keys import Form
+from cacheserver.remote.tier import RemoteTier
 from cacheserver.replica.accounting import Accounting, Visit
 
 _SPLIT_ON_LOOP = 256 << 10  # Up to here, hashing takes less time than a trip to a thread.
@@ -25,12 +26,13 @@ class Upload(NamedTuple):
 
 
 class Writer:
-    """`clock` is the bucket's when there is one, since versions are compared between replicas."""
-
-    def __init__(self, store: LocalStore, accounting: Accounting, clock: Callable[[], float]) -> None:
+    def __init__(
+        self, store: LocalStore, remote: RemoteTier | None, accounting: Accounting, clock: Callable[[], float]
+    ) -> None:
         self._store = store
         self._accounting = accounting
-        self._clock = clock
+        self._remote = remote
+        self._clock = remote.bucket.now if remote else clock  # Versions are compared between replicas.
 
     def check_room(self, chain: Chain) -> None:
         """Raises if no store would be taken, so that its body need not be read."""
@@ -52,7 +54,7 @@ class Writer:
             content, blob = split.split(key, form, body)
         else:
             content, blob = await asyncio.to_thread(split.split, key, form, body)
-        record = self._record(chain, key, content, compile_ms, upload.writer)
+        record = await self._record(chain, key, content, compile_ms, upload.writer)
         is_new, replaced = await self._store.write(
             chain.scopes[0], record, blob, traits(content.kind, chain.ref_kind, record.long_lived)
         )
@@ -61,11 +63,13 @@ class Writer:
         )
 
     async def delete(self, chain: Chain, key: str, writer: str) -> None:
-        await self._store.write(chain.scopes[0], self._record(chain, key, TOMBSTONE, 0, writer), None, 0)
+        record = await self._record(chain, key, TOMBSTONE, 0, writer)
+        await self._store.write(chain.scopes[0], record, None, 0)
         self._accounting.deleted(chain, key)
 
-    def _record(self, chain: Chain, key: str, content: Content, compile_ms: int, writer: str) -> Record:
-        version = version_at(self._clock())
+    async def _record(self, chain: Chain, key: str, content: Content, compile_ms: int, writer: str) -> Record:
+        floor = await self._remote.preview.version_floor(chain.scope_ids[0], key) if self._remote else 0
+        version = max(version_at(self._clock()), floor + 1)
         return Record(
             chain.scope_ids[0], key, version, content, compile_ms, writer, chain.long_lived[0], own=True
         )

@@ -53,8 +53,7 @@ def serve(settings: Settings, announce: Callable[[str], None]) -> None:
 
         new_loop = uvloop.new_event_loop
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-    sys.setswitchinterval(0.001)  # The longest that a thread in Python code keeps the loop waiting.
-    _configure_heap()
+    configure_process()
     service = Service(settings)
     with (
         listener.bind(settings) as listening,
@@ -194,6 +193,11 @@ class Service:
         for connection in list(connections.open):
             connection.transport.abort()
         await connections.http.shutdown(1)
+
+
+def configure_process() -> None:
+    sys.setswitchinterval(0.001)  # The longest that a thread in Python code keeps the loop waiting.
+    _configure_heap()
 
 
 def _configure_heap() -> None:

@@ -79,7 +79,7 @@ async def test_silent_fetches_turn_off_no_other(cold, monkeypatch, stuck_count):
     with monkeypatch.context() as patch:
         patch.setattr(limits, "WAIT_SECONDS", 0.05)
         assert not any(await asyncio.gather(*(is_hit(replica, *each) for each in stuck)))
-    monkeypatch.setattr(fetcher, "_OUTAGE_WAIT_SECONDS", 10)
+    monkeypatch.setattr(fetcher, "OUTAGE_WAIT_SECONDS", 10)
     assert all(await asyncio.gather(*(is_hit(replica, *each) for each in others)))
 
 
@@ -101,12 +101,12 @@ async def test_in_an_outage_reads_stop_asking_and_the_first_answer_ends_it(cold,
     replica.objects.requests.clear()
     with monkeypatch.context() as patch:
         patch.setattr(limits, "WAIT_SECONDS", 0.05)
-        patch.setattr(fetcher, "_OUTAGE_WAIT_SECONDS", 0.01)
+        patch.setattr(fetcher, "OUTAGE_WAIT_SECONDS", 0.01)
         patch.setattr(fetcher, "_PROBE_SECONDS", 3600)
         assert not any([await is_hit(replica, *each) for each in entries])
     assert (len(replica.objects.requests), replica.errors("s3_unavailable")) == (3, 7)
     replica.objects.broken.clear()
-    monkeypatch.setattr(fetcher, "_OUTAGE_WAIT_SECONDS", 10)
+    monkeypatch.setattr(fetcher, "OUTAGE_WAIT_SECONDS", 10)
     assert all([await is_hit(replica, *each) for each in entries])
 
 

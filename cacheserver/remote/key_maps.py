@@ -1,0 +1,87 @@
+"""Writes key maps, and finds the newest. `key_map_codec` has their format, and `mapped_records` reads one.
+
+A key map stands apart from the checkpoints, since the first release writes and deletes those too.
+"""
+
+import asyncio
+import logging
+import secrets
+from functools import partial
+
+from cacheserver.model.records import PackState
+from cacheserver.remote import codec, key_map_codec, names
+from cacheserver.remote.bucket import Bucket
+from cacheserver.remote.checkpoints import MIN_NEW_PACKS, MIN_SECONDS_APART
+from cacheserver.remote.mapped_records import MappedRecords
+from cacheserver.remote.objects import StoreError, persist
+from cacheserver.remote.series import Series
+
+log = logging.getLogger(__name__)
+
+# A new replica reads every pack that the map lacks before it serves, which takes seconds for this many.
+_MANY_PACKS = 500
+_BUSY_SECONDS_APART = 600
+_OPENING_SECONDS = 6
+
+
+class KeyMaps:
+    def __init__(self, bucket: Bucket, ttl: float) -> None:
+        self._bucket = bucket
+        self._catalog = bucket.store.catalog
+        self.series = Series(bucket, names.KEY_MAPS, ttl)
+
+    async def open_newest(self) -> MappedRecords | None:
+        """None if there is no sound one to be had."""
+        try:
+            async with asyncio.timeout(_OPENING_SECONDS):
+                for folder in await persist(self.series.finished_folders, attempts=2):
+                    if mapped := await self._open(folder):
+                        return mapped
+        except (StoreError, TimeoutError) as error:
+            # If the whole bucket is out of reach, the listing that comes next says why.
+            log.info("no key map can be read: %s", str(error) or "S3 did not answer in time")
+        return None
+
+    async def maintain(self, listed_at: float) -> None:
+        """Writes a key map if one is due, and deletes those that are no longer of use."""
+        behind = await self.series.tidy()
+        pause = _BUSY_SECONDS_APART if behind.packs >= _MANY_PACKS else MIN_SECONDS_APART
+        if behind.seconds > pause and behind.packs >= MIN_NEW_PACKS:
+            await self.write(listed_at)
+
+    async def write(self, listed_at: float) -> None:
+        """`listed_at` is the time of a listing whose packs the index already knows of."""
+        known = [pack async for pack in self._catalog.packs()]
+        packs = [pack for pack in known if pack.state == PackState.WHOLE]
+        if len(known) - len(packs) > _MANY_PACKS:
+            return  # It would be of little use, and would keep a replica that has them from writing one.
+        folder, pack_ids = self.series.new_folder(), {pack.id for pack in packs}
+        builder, count = key_map_codec.Builder(packs, secrets.randbits(63)), 0
+
+        async def put(parts: list[bytes]) -> None:
+            nonlocal count
+            for part in parts:
+                await self.series.put(f"{folder}{count}", part)
+                count += 1
+
+        async for table in self._catalog.tables(pack_ids, codec.MAX_ROWS):
+            await put(await asyncio.to_thread(builder.add, table.rows))
+        await put(await asyncio.to_thread(builder.finish))
+        # Meanwhile a pack may have come, or lost rows.
+        left_out = [
+            pack
+            async for pack in self._catalog.packs()
+            if pack.id not in pack_ids or pack.state != PackState.WHOLE
+        ]
+        await self.series.put(folder + names.HEAD, await asyncio.to_thread(builder.head, listed_at, left_out))
+        log.info("wrote key map %s, of %d packs", folder, len(packs))
+
+    async def _open(self, folder: str) -> MappedRecords | None:
+        data = await persist(partial(self._bucket.objects.get, folder + names.HEAD), attempts=2)
+        try:
+            head = await asyncio.to_thread(key_map_codec.decode_head, data or b"")
+        except codec.FormatError as error:
+            log.warning("key map %s is skipped: %s", folder, error)
+            self._bucket.metrics.error("corrupt_checkpoint")
+            return None
+        return MappedRecords(self._bucket, folder, head)

@@ -34,7 +34,7 @@ def checksum_of(key: str, content: Content, read: Read) -> int:
     return checksum.intdigest() & _63_BITS
 
 
-def join(key: str, content: Content, blob: bytes | bytearray, *, decompress: bool = True) -> bytes:
+def join(key: str, content: Content, blob: bytes | memoryview, *, decompress: bool = True) -> bytes:
     if content.envelope:
         whole = memoryview(blob)
         parts: list[bytes | memoryview] = []

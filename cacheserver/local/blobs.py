@@ -1,10 +1,11 @@
 """Blob files: `blobs/<first hex digit>/<digest>`.
 
 A file counts once the index names it, so a small one is written in place, with no rename.
-Nothing here may run on the event loop. Only the index's thread writes or removes a blob, so a file cannot
-change between a look at the index and what is done about it.
+Only `read_cached` may run on the event loop. Only the index's thread writes or removes a blob, so a file
+cannot change between a look at the index and what is done about it.
 """
 
+import binascii
 import contextlib
 import hashlib
 import os
@@ -14,20 +15,21 @@ from pathlib import Path
 from cacheserver.entries.join import checksum_of
 from cacheserver.entries.split import file_reader
 from cacheserver.local.directory import DataDirectory, size_on_disk
+from cacheserver.local.page_cache import PageCache
 from cacheserver.model.records import Record
 
 _BINARY = getattr(os, "O_BINARY", 0)
-_READ = os.O_RDONLY | _BINARY
 _WRITE = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | _BINARY
 
 
 class BlobFiles:
     def __init__(self, directory: DataDirectory) -> None:
         self._root = str(directory.blobs)
+        self._root_as_bytes = os.fsencode(self._root)
         self._incoming = directory.incoming
         self.folders = [directory.blobs / f"{digit:x}" for digit in range(16)]
         self._block_size = 4096
-        self._can_probe = hasattr(os, "RWF_NOWAIT")
+        self._page_cache = PageCache()
 
     def create(self) -> None:
         for folder in self.folders:
@@ -50,20 +52,10 @@ class BlobFiles:
     def incoming_path(self) -> Path:
         return self._incoming / uuid.uuid4().hex
 
-    def read_cached(self, digest: bytes, size: int) -> bytes | bytearray | None:
-        """The blob if the kernel has it in memory, else None, so that it holds up no other lookup."""
-        if not self._can_probe:
-            return None
-        file = os.open(self.path(digest), _READ)
-        try:
-            blob = bytearray(size)
-            return blob if os.preadv(file, [blob], 0, os.RWF_NOWAIT) == size else None
-        except BlockingIOError:
-            return None
-        except OSError:  # tmpfs and overlayfs refuse the flag.
-            return os.read(file, size)
-        finally:
-            os.close(file)
+    def read_cached(self, digest: bytes, size: int) -> memoryview | None:
+        """For the event loop alone. As `PageCache.read`."""
+        name = binascii.hexlify(digest)
+        return self._page_cache.read(b"%s/%c/%s" % (self._root_as_bytes, name[0], name), size)
 
     def read(self, digest: bytes, size: int) -> bytes:
         with open(self.path(digest), "rb") as file:

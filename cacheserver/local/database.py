@@ -22,7 +22,8 @@ from typing import TypeVar
 
 from cacheserver.local.budget import log_limit
 from cacheserver.local.directory import FORMAT, DataDirectory, newer_format, size_on_disk
-from cacheserver.local.index import Fact, Index
+from cacheserver.local.index import Index
+from cacheserver.model.recent import Fact
 from cacheserver.model.threads import in_thread
 
 log = logging.getLogger(__name__)

@@ -4,13 +4,9 @@ import sqlite3
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from cacheserver.model.recent import Fact
 from cacheserver.model.records import UNPUBLISHED, Found, Pack, PackState, Purge, Record, Row, from_row
 from cacheserver.protocol.scopes import Scope
-
-# What the answer to a lookup can rest on: a key's rows, whether a digest's blob is on disk, or the state of
-# the pack with this id.
-Fact = str | bytes | int
-EVERYTHING: Fact = ""
 
 _COUNTING = (PackState.WHOLE, PackState.PARTIAL)
 

@@ -1,51 +1,37 @@
 """Finds the record that counts for a key: in memory, or else on the index's reading thread.
 
-A trip to a thread costs more than a lookup, so the lookups that wait at one time go together, and each
-brings its blob along.
+A trip to a thread costs more than a lookup, so the lookups that wait at one time go together.
 """
 
 import asyncio
-import contextlib
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from cacheserver.local.blobs import BlobFiles
 from cacheserver.local.database import Database
-from cacheserver.local.index import EVERYTHING, Fact, Index
+from cacheserver.local.index import Index
 from cacheserver.local.purge_log import PurgeLog
-from cacheserver.local.recent import Recent
-from cacheserver.model.limits import SMALL_ENTRY_SIZE
-from cacheserver.model.records import UNPUBLISHED, Answers, Content, Found
+from cacheserver.model.recent import EVERYTHING, Fact, Recent
+from cacheserver.model.records import UNPUBLISHED, Answers, Found
 from cacheserver.model.uses import Chain
 from cacheserver.protocol.scopes import Scope
 
 _PER_TRIP = 64
-
-# Says whether a blob is worth reading. It is called in a thread.
-WantsBlob = Callable[[Content], bool]
-Blobs = Mapping[bytes, bytes | bytearray]  # By digest.
-
-
-class Lookup(NamedTuple):
-    answers: Answers
-    blobs: Blobs  # The first answer's blob, if it is small, is wanted, and was in the kernel's cache.
+_MAX_RECENT = 20_000  # About two kilobytes each.
 
 
 class _Request(NamedTuple):
     chain: Chain
     key: str
-    wants_blob: WantsBlob | None
-    done: asyncio.Future[Lookup]
+    done: asyncio.Future[Answers]
 
 
 class Lookups:
-    def __init__(self, database: Database, files: BlobFiles, purges: PurgeLog, recent_limit: int) -> None:
+    def __init__(self, database: Database, purges: PurgeLog) -> None:
         self._database = database
-        self._files = files
         self._purges = purges
-        self._recent = Recent(recent_limit)
+        self._recent = Recent(_MAX_RECENT)
         self._loop = asyncio.get_running_loop()
         self._waiting: deque[_Request] = deque()
         self._task: asyncio.Task[None] | None = None
@@ -57,9 +43,9 @@ class Lookups:
         """None unless memory has the answers."""
         return self._recent.get((key, chain.scope_ids))
 
-    def look_up(self, chain: Chain, key: str, wants_blob: WantsBlob | None = None) -> asyncio.Future[Lookup]:
-        done: asyncio.Future[Lookup] = self._loop.create_future()
-        self._waiting.append(_Request(chain, key, wants_blob, done))
+    def look_up(self, chain: Chain, key: str) -> asyncio.Future[Answers]:
+        done: asyncio.Future[Answers] = self._loop.create_future()
+        self._waiting.append(_Request(chain, key, done))
         self._task = self._task or self._loop.create_task(self._answer_all())
         return done
 
@@ -102,9 +88,8 @@ class Lookups:
         One that a purge overtook is looked up again.
         """
         changed = self._changed_on_trip = set()
-        known = [self.recall(request.chain, request.key) for request in requests]
         try:
-            results = await self._database.read(partial(self._read_all, requests, known))
+            results = await self._database.read(partial(self._read_all, requests))
         except Exception as error:
             for request in requests:
                 if not request.done.cancelled():
@@ -113,35 +98,19 @@ class Lookups:
         if EVERYTHING in changed:
             self._waiting.extendleft(reversed(requests))
             return
-        for request, (lookup, facts) in zip(requests, results, strict=True):
-            if facts and changed.isdisjoint(facts):
-                self._recent.add((request.key, request.chain.scope_ids), lookup.answers, facts)
+        for request, (answers, facts) in zip(requests, results, strict=True):
+            if changed.isdisjoint(facts):
+                self._recent.add((request.key, request.chain.scope_ids), answers, facts)
             if not request.done.cancelled():
-                request.done.set_result(lookup)
+                request.done.set_result(answers)
 
-    def _read_all(
-        self, requests: list[_Request], known: list[Answers | None], index: Index
-    ) -> list[tuple[Lookup, set[Fact]]]:
+    def _read_all(self, requests: list[_Request], index: Index) -> list[tuple[Answers, set[Fact]]]:
         results = []
-        for (chain, key, wants_blob, _), answers in zip(requests, known, strict=True):
-            facts: set[Fact] = set()
-            if not answers:
-                facts.add(key)
-                scopes = zip(chain.scope_ids, chain.scopes, strict=True)
-                answers = tuple([self.choose(index, *scope, key, facts) for scope in scopes])
-            results.append((Lookup(answers, self._first_blob(answers, wants_blob)), facts))
+        for chain, key, _ in requests:
+            facts: set[Fact] = {key}
+            scopes = zip(chain.scope_ids, chain.scopes, strict=True)
+            results.append((tuple([self.choose(index, *scope, key, facts) for scope in scopes]), facts))
         return results
-
-    def _first_blob(self, answers: Answers, wants_blob: WantsBlob | None) -> Blobs:
-        found = next(filter(None, answers), None)
-        if not wants_blob or not found or found.slot is None:
-            return {}
-        content = found.record.content
-        if content.size <= SMALL_ENTRY_SIZE and wants_blob(content):
-            with contextlib.suppress(OSError):  # The caller meets it again.
-                if (blob := self._files.read_cached(content.digest, content.blob_size)) is not None:
-                    return {content.digest: blob}
-        return {}
 
 
 def preference(found: Found) -> tuple[object, ...]:

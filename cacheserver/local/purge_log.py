@@ -6,8 +6,8 @@ from functools import partial
 
 from cacheserver.local.database import Database
 from cacheserver.local.disk import Disk
-from cacheserver.local.index import EVERYTHING, Fact
 from cacheserver.model.errors import DiskFullError, UnavailableError
+from cacheserver.model.recent import EVERYTHING, Fact
 from cacheserver.model.records import Purge, Purges
 
 

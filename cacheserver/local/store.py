@@ -30,9 +30,6 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_MIN_RECENT = 256  # A batch looks its keys up ahead, and finds them there.
-_MAX_RECENT = 20_000  # About two kilobytes each.
-
 
 class Written(NamedTuple):
     is_new: bool  # The blob was not on disk.
@@ -59,13 +56,13 @@ class LocalStore:
         self._files = disk.files
         self._commits = Commits(database, disk)
         self.purges = PurgeLog(database, disk, is_complete=not self._backed)
-        recent_limit = min(max(settings.memory_size // 8192, _MIN_RECENT), _MAX_RECENT)
-        self._lookups = Lookups(database, disk.files, self.purges, recent_limit)
+        self._lookups = Lookups(database, self.purges)
         self.recall, self.look_up = self._lookups.recall, self._lookups.look_up
         self.watch = self._lookups.watchers.append  # Takes what to call with the facts that have changed.
         self._sweeper = Sweeper(database, index, disk, self.purges.rules, settings)
         self._swept_purges = len(self.purges)
         self.catalog = Catalog(database, index, disk, self._sweeper, settings.disk_size)
+        self.read_cached = disk.files.read_cached
         self.note_hit = disk.residents.hit  # Takes a slot, traits and the time.
         self.was_evicted = disk.evicted_keys.take  # Takes a scope id and a key, and says so once.
 

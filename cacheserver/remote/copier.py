@@ -1,6 +1,7 @@
 """Keeps what is hit in the bucket, by copying it into a new pack before its own expires."""
 
 import contextlib
+from itertools import islice
 
 from cacheserver.entries.join import CorruptError
 from cacheserver.model.errors import RequestError
@@ -30,8 +31,7 @@ class Copier:
     async def copy(self) -> bool:
         """Moves some hits into the backlog, and says whether more wait. The next hit retries a failure."""
         store = self._bucket.store
-        for _ in range(min(len(self._waiting), 20)):
-            record, traits = self._waiting.pop(next(iter(self._waiting)))
+        for record, traits in [self._waiting.pop(name) for name in list(islice(self._waiting, 20))]:
             copied = False
             with contextlib.suppress(StoreError, RequestError, CorruptError):
                 if not await store.has_blob(record.content.digest):  # The hit came from memory.

@@ -12,11 +12,9 @@ import logging
 import time
 from collections import deque
 
-from cacheserver.local.index import EVERYTHING, Fact
-from cacheserver.local.lookups import Lookup, WantsBlob
-from cacheserver.local.recent import Recent
 from cacheserver.model import limits
 from cacheserver.model.errors import RequestError
+from cacheserver.model.recent import EVERYTHING, Fact, Recent
 from cacheserver.model.records import Answers, Found, Kind, Record, version_at
 from cacheserver.model.uses import Chain
 from cacheserver.protocol.scopes import Scope
@@ -61,11 +59,11 @@ class Preview:
             return self._store.recall(chain, key)
         return self._recent.get((key, chain.scope_ids))
 
-    def look_up(self, chain: Chain, key: str, wants_blob: WantsBlob | None = None) -> asyncio.Future[Lookup]:
-        """As `LocalStore.look_up`. It may leave out what a chain has after a result, and the blob."""
+    def look_up(self, chain: Chain, key: str) -> asyncio.Future[Answers]:
+        """As `LocalStore.look_up`. It may leave out what a chain has after a result."""
         if self._has_caught_up():
-            return self._store.look_up(chain, key, wants_blob)
-        return asyncio.create_task(self._look_up(chain, key, wants_blob))
+            return self._store.look_up(chain, key)
+        return asyncio.create_task(self._look_up(chain, key))
 
     async def is_empty(self, scope_id: bytes) -> bool:
         return self._has_caught_up() and await self._store.is_empty(scope_id)
@@ -85,18 +83,18 @@ class Preview:
 
     # Gathering
 
-    async def _look_up(self, chain: Chain, key: str, wants_blob: WantsBlob | None) -> Lookup:
+    async def _look_up(self, chain: Chain, key: str) -> Answers:
         catch_up, deadline = self._catch_up, time.monotonic() + limits.WAIT_SECONDS
         await catch_up.wait_for_opening()
         if not catch_up.has_listed_news:  # No purge is known, so the index gives only our own stores.
-            lookup = await self._store.look_up(chain, key, wants_blob)
+            answers = await self._store.look_up(chain, key)
             if not catch_up.has_listed_news:
-                return lookup
+                return answers
         catch_up.note_lookup()
         answers = self.recall(chain, key) or await self._answer(chain, key, deadline)
         if self._has_caught_up():
-            return await self._store.look_up(chain, key, wants_blob)
-        return Lookup(answers, {})
+            return await self._store.look_up(chain, key)
+        return answers
 
     async def _answer(self, chain: Chain, key: str, deadline: float) -> Answers:
         catalog, changes_before = self._store.catalog, self._change_count

@@ -22,10 +22,6 @@ class MemoryTier:
             self._entries.move_to_end(name)
         return entry
 
-    def lacks(self, content: Content) -> bool:
-        """Any thread may ask this."""
-        return content[:3] not in self._entries
-
     def add(self, content: Content, entry: bytes) -> None:
         name = content[:3]
         room = len(entry) + len(content.envelope) + _OVERHEAD

@@ -1,7 +1,7 @@
 """The one read path: along the chain, and for each record through memory, disk and S3.
 
-`read_now` makes a hit of what is at hand: answers that memory has, or what a lookup has brought. The fast
-path calls no more than that, and `read` goes on from there. `read_many` is `read` for each key of a batch.
+`read_now` makes a hit of what can be had without waiting, and `finish` goes on from there. `read` is a lookup
+and those two, and `read_many` is `read` for each key of a batch.
 """
 
 import asyncio
@@ -16,7 +16,6 @@ from cacheserver.entries.join import CorruptError, join
 from cacheserver.entries.split import file_reader
 from cacheserver.entries.streams import Stream, open_in_thread
 from cacheserver.eviction.traits import traits
-from cacheserver.local.lookups import Blobs, Lookup
 from cacheserver.local.store import LocalStore
 from cacheserver.model.errors import RequestError
 from cacheserver.model.limits import MAX_PREFETCH_ENTRY_SIZE, SMALL_ENTRY_SIZE
@@ -38,8 +37,6 @@ KEYS_PER_TURN = 64  # Then other requests get the event loop.
 _CHECKED_FIRST = 64 << 20  # Up to here, damage is found before the reply starts, and is a plain miss.
 _READ_AHEAD_KEYS = 200
 _READ_AHEAD_SIZE = 16 << 20
-_BLOBS_AHEAD_SIZE = 1 << 20
-_NO_BLOBS: Blobs = {}
 
 
 @dataclass(slots=True)
@@ -88,16 +85,12 @@ class Reader:
         self.is_empty = self._lookups.is_empty
         self.recall = self._lookups.recall
 
-    def look_up(self, chain: Chain, key: str) -> asyncio.Future[Lookup]:
-        """Asks the disk for all that `read_now` needs."""
-        return self._lookups.look_up(chain, key, self._memory.lacks)
-
     async def find_all(self, chain: Chain, keys: Iterable[str]) -> list[Answers]:
         """Reads no entry."""
         known = [self.recall(chain, key) or self._lookups.look_up(chain, key) for key in keys]
         if waiting := [each for each in known if not isinstance(each, tuple)]:
             await asyncio.gather(*waiting)
-        return [each if isinstance(each, tuple) else each.result().answers for each in known]
+        return [each if isinstance(each, tuple) else each.result() for each in known]
 
     def locate(self, chain: Chain, answers: Answers, start: int = 0) -> Hit | None:
         """The chain's first record, from position `start` on."""
@@ -108,10 +101,8 @@ class Reader:
                 return Hit(position, found)
         return None
 
-    def read_now(
-        self, chain: Chain, answers: Answers, blobs: Blobs = _NO_BLOBS, start: int = 0, *, zstd: bool = False
-    ) -> Hit | None:
-        """The hit has no body unless that is in memory or among `blobs`, and is sound."""
+    def read_now(self, chain: Chain, answers: Answers, start: int = 0, *, zstd: bool = False) -> Hit | None:
+        """The hit has no body unless that is in our memory or the kernel's, and is sound."""
         if not (hit := self.locate(chain, answers, start)):
             return None
         record = hit.found.record
@@ -120,14 +111,17 @@ class Reader:
             hit.zstd = True
         elif (entry := self._memory.get(content)) is not None:
             hit.body, hit.tier = entry, "memory"
-        elif content.size <= SMALL_ENTRY_SIZE and (blob := blobs.get(content.digest)) is not None:
-            with contextlib.suppress(CorruptError):
-                hit.body = self._join(record, blob, zstd=False)
+        elif content.size <= SMALL_ENTRY_SIZE and hit.found.slot is not None:
+            blob = self._store.read_cached(content.digest, content.blob_size)
+            try:
+                hit.body = None if blob is None else self._join(record, blob, zstd=False)
+            except CorruptError:
+                return hit  # `finish` meets it again, and heals it.
         return hit
 
     async def read(self, chain: Chain, key: str, *, zstd: bool = False) -> Hit | None:
         """The first entry of the chain that can be read. `zstd`: the client takes it compressed."""
-        return await self._finish(chain, await self._begin(chain, key, zstd=zstd), zstd=zstd)
+        return await self.finish(chain, await self.begin(chain, key, zstd=zstd), zstd=zstd)
 
     async def read_many(
         self,
@@ -141,16 +135,13 @@ class Reader:
 
         `on_wait` gets a key's index and record while that key waits for the bucket.
         """
-        visit, blobs, blobs_to, read_ahead_to = Visit(), _NO_BLOBS, 0, 0
+        visit, read_ahead_to = Visit(), 0
         for index, (key, form) in enumerate(keys):
             if index % KEYS_PER_TURN == KEYS_PER_TURN - 1:
                 await asyncio.sleep(0)
             if not (answers := self.recall(chain, key)):
                 answers, *_ = await self.find_all(chain, _names(keys, index, KEYS_PER_TURN))
-            hit = self.read_now(chain, answers, blobs)
-            if hit and hit.body is None and _is_small_and_on_disk(hit) and index >= blobs_to:
-                blobs, blobs_to = await self._next_blobs(chain, keys, index)
-                hit = self.read_now(chain, answers, blobs)
+            hit = self.read_now(chain, answers)
             exists = hit is not None
             if hit and hit.body is None:
                 if prefetch and hit.size > MAX_PREFETCH_ENTRY_SIZE:
@@ -158,7 +149,7 @@ class Reader:
                     continue
                 if hit.found.slot is None and index >= read_ahead_to:
                     read_ahead_to = await self._read_ahead(chain, keys, index)
-                hit = await self._finish(chain, hit, bulk=prefetch, on_wait=partial(on_wait, index))
+                hit = await self.finish(chain, hit, bulk=prefetch, on_wait=partial(on_wait, index))
             if not hit:
                 if not prefetch:
                     self._accounting.not_found(chain, form, key, visit, will_store=True)
@@ -168,8 +159,8 @@ class Reader:
                 self.count_hit(chain, form, hit, visit)
             yield Answer(index, hit)
             while hit and hit.found.record.content.kind == Kind.MANIFEST:  # ccache merges them itself.
-                further = await self._begin(chain, key, hit.position + 1)
-                if hit := await self._finish(chain, further, bulk=prefetch):
+                further = await self.begin(chain, key, hit.position + 1)
+                if hit := await self.finish(chain, further, bulk=prefetch):
                     if not prefetch:
                         self._keep_warm(chain, hit)
                     yield Answer(index, hit)
@@ -190,15 +181,12 @@ class Reader:
         if self._remote:
             self._remote.copier.note_hit(found, hit_traits)
 
-    async def _begin(self, chain: Chain, key: str, start: int = 0, *, zstd: bool = False) -> Hit | None:
-        """`read_now`, after one lookup if that can help."""
-        if answers := self.recall(chain, key):
-            hit = self.read_now(chain, answers, start=start, zstd=zstd)
-            if not hit or hit.body is not None or start or not _is_small_and_on_disk(hit):
-                return hit
-        return self.read_now(chain, *await self.look_up(chain, key), start, zstd=zstd)
+    async def begin(self, chain: Chain, key: str, start: int = 0, *, zstd: bool = False) -> Hit | None:
+        """`read_now`, after a lookup if memory lacks the answers."""
+        answers = self.recall(chain, key) or await self._lookups.look_up(chain, key)
+        return self.read_now(chain, answers, start, zstd=zstd)
 
-    async def _finish(
+    async def finish(
         self,
         chain: Chain,
         hit: Hit | None,
@@ -213,14 +201,14 @@ class Reader:
             if hit.found.slot is not None:
                 hit.body = await self._from_disk(hit)
                 if hit.body is None:  # An overwrite or an eviction may have come after the lookup.
-                    latest = await self._begin(chain, key, hit.position, zstd=zstd)
+                    latest = await self.begin(chain, key, hit.position, zstd=zstd)
                     if not latest or latest.found != hit.found:
                         hit = latest
                         continue
             if hit.body is None:
                 hit.body, hit.tier = await self._from_bucket(chain, hit, bulk, on_wait), "s3"
             if hit.body is None:
-                hit = await self._begin(chain, key, hit.position + 1, zstd=zstd)
+                hit = await self.begin(chain, key, hit.position + 1, zstd=zstd)
         return hit
 
     async def _from_disk(self, hit: Hit) -> bytes | Stream | None:
@@ -272,23 +260,6 @@ class Reader:
             self._metrics.error("corrupt_pack")
         return None
 
-    async def _next_blobs(
-        self, chain: Chain, keys: Sequence[tuple[str, Form]], first: int
-    ) -> tuple[Blobs, int]:
-        """Reads the next keys' blobs from the disk in one trip. Gives the first key left out too."""
-        names = _names(keys, first, KEYS_PER_TURN)
-        lookups: list[asyncio.Future[Lookup]] = []
-        size, end = 0, first
-        for key, answers in zip(names, await self.find_all(chain, names), strict=True):
-            if (hit := self.locate(chain, answers)) and _is_small_and_on_disk(hit):
-                size += hit.found.record.content.blob_size
-                if lookups and size > _BLOBS_AHEAD_SIZE:
-                    break
-                lookups.append(self.look_up(chain, key))
-            end += 1
-        brought = await asyncio.gather(*lookups)
-        return {digest: blob for each in brought for digest, blob in each.blobs.items()}, end
-
     async def _read_ahead(self, chain: Chain, keys: Sequence[tuple[str, Form]], first: int) -> int:
         """Starts reading the next keys' ranges from S3, side by side. Gives the first key left out."""
         wanted: list[Wanted] = []
@@ -304,7 +275,7 @@ class Reader:
             await self._remote.fetcher.read_ahead(wanted)
         return end
 
-    def _join(self, record: Record, blob: bytes | bytearray, *, zstd: bool) -> bytes:
+    def _join(self, record: Record, blob: bytes | memoryview, *, zstd: bool) -> bytes:
         entry = join(record.key, record.content, blob, decompress=not zstd)
         if not zstd:
             self._memory.add(record.content, entry)
@@ -320,10 +291,6 @@ class Reader:
 
 def _traits_of(chain: Chain, hit: Hit) -> int:
     return traits(hit.found.record.content.kind, chain.ref_kind, chain.long_lived[hit.position])
-
-
-def _is_small_and_on_disk(hit: Hit) -> bool:
-    return hit.found.slot is not None and hit.found.record.content.size <= SMALL_ENTRY_SIZE
 
 
 def _names(keys: Sequence[tuple[str, Form]], first: int, count: int) -> list[str]:

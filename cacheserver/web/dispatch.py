@@ -58,7 +58,7 @@ class Dispatcher:
         except ConnectionError:
             operation, reply = "refused", text_reply(400, "the connection was lost")
         except Exception as error:
-            operation, reply = "refused", self._refuse(error)
+            operation, reply = "refused", self.refuse(error)
             if request.writer.output_size:
                 abort(request)
         finally:
@@ -92,7 +92,7 @@ class Dispatcher:
         operation = "batch" if path.startswith("/api/v1/batch/") else "api"
         return operation, await handlers[request.method](request, rest)
 
-    def _refuse(self, error: Exception) -> web.Response:
+    def refuse(self, error: Exception) -> web.Response:
         if isinstance(error, SpellingError):
             error = BadRequestError(str(error))
         if isinstance(error, RequestError) and not isinstance(error, UnavailableError | DiskFullError):

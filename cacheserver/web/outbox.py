@@ -7,7 +7,8 @@ import asyncio
 
 from cacheserver.model.deferred import Deferred
 
-_Reply = tuple[bytes, bytes]
+Reply = tuple[bytes, bytes]  # A head and a body.
+
 _MAX_HELD_SIZE = 256 << 10  # With the most that wait, this is 32 MiB for one turn of the event loop.
 
 
@@ -18,7 +19,7 @@ class Outbox:
         self._replies = Deferred(_send)
         self._is_due = False
 
-    def add(self, transport: asyncio.WriteTransport, reply: _Reply) -> None:
+    def add(self, transport: asyncio.WriteTransport, reply: Reply) -> None:
         self._replies.add((transport, reply))
         if len(reply[1]) > _MAX_HELD_SIZE:
             self.flush()
@@ -31,7 +32,7 @@ class Outbox:
         self._replies.flush()
 
 
-def _send(replies: list[tuple[asyncio.WriteTransport, _Reply]]) -> None:
+def _send(replies: list[tuple[asyncio.WriteTransport, Reply]]) -> None:
     for transport, reply in replies:
         if not transport.is_closing():
             transport.writelines(reply)

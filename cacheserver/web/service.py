@@ -38,6 +38,7 @@ from cacheserver.web.routes.status import StatusRoutes
 from cacheserver.web.routes.wrapper import WrapperRoutes
 from cacheserver.web.routing import Router
 from cacheserver.web.sending import Sender
+from cacheserver.web.shortcut import Shortcut
 from cacheserver.web.uploads import Uploads
 
 log = logging.getLogger(__name__)
@@ -166,7 +167,9 @@ class Service:
             read_bufsize=64 << 10,
             lingering_time=limits.HEADER_SECONDS / 2,
         )
-        shortcut = None if settings.log_level == "debug" else entries.shortcut
+        shortcut = None
+        if settings.log_level != "debug":
+            shortcut = Shortcut(entries, replica, dispatcher.refuse, settings.entry_limit, metrics)
         limit = listener.allow_open_files(settings.max_connections)
         connections = Connections(http, shortcut, buffers, limit, metrics)
         metrics.connections.set_function(lambda: len(connections.open))
@@ -192,7 +195,7 @@ class Service:
                     connections.close_idle()
         for connection in list(connections.open):
             connection.transport.abort()
-        await connections.http.shutdown(1)
+        await asyncio.gather(connections.http.shutdown(1), connections.cancel_late_replies())
 
 
 def configure_process() -> None:

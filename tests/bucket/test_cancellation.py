@@ -78,7 +78,7 @@ async def test_a_cancelled_store_leaves_the_old_entry_or_the_new(new_replica, si
 async def test_a_cancelled_read_costs_no_other_reader_its_hit(new_replica, size, source, monkeypatch):
     writer, cold = await new_replica(memory_size=0), await new_replica(memory_size=0)
     replica = writer if source == "disk" else cold
-    monkeypatch.setattr(writer.store._files, "read_cached", lambda *_: None)  # As when the kernel lacks it.
+    monkeypatch.setattr(writer.store, "read_cached", lambda *_: None)  # As when the kernel lacks it.
     for wait in itertools.count():
         await writer.put(key := ac_key(wait), body := noise(wait, size))
         await writer.publish()

@@ -5,10 +5,12 @@ import contextlib
 import random
 import secrets
 from collections import Counter
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
 import pytest
 
+from cacheserver.local import database
 from cacheserver.model.errors import UnavailableError
 from cacheserver.model.records import MAX_SKEW, Purge
 from cacheserver.protocol.scopes import Scope
@@ -24,9 +26,21 @@ WRITERS = ["a" * 12, "b" * 12]
 TTL = 6000
 
 
-async def in_turn(function, *arguments):
-    await asyncio.sleep(0)
-    return function(*arguments)
+class NoThread(ThreadPoolExecutor):
+    """Works at once. Its caller still hears of the result in a later turn of the event loop."""
+
+    def submit(self, work, *arguments):
+        done = Future()
+        try:
+            done.set_result(work(*arguments))
+        except Exception as error:
+            done.set_exception(error)
+        return done
+
+
+def index_executor(count, name):
+    """The merger waits for the index's thread, and changes no answer."""
+    return ThreadPoolExecutor(count, name) if name == "index-merger" else NoThread()
 
 
 class Stored(NamedTuple):
@@ -92,9 +106,12 @@ class World:
     async def checkpoint(self, replica):
         await replica.remote.checkpoints.write()
 
+    async def key_map(self, replica):
+        await replica.remote.key_maps.write(replica.remote.follower.listed_at)
+
     async def act(self):
         weights = {self.put: 12, self.get: 25, self.delete: 2, self.publish: 6, self.follow: 6}
-        weights |= {self.purge: 0.6, self.expire: 2, self.checkpoint: 0.4}
+        weights |= {self.purge: 0.6, self.expire: 2, self.checkpoint: 0.4, self.key_map: 0.4}
         (action,) = self.chance.choices(list(weights), list(weights.values()))
         with contextlib.suppress(StoreError, UnavailableError):
             await action(self.chance.choice(self.replicas))
@@ -131,7 +148,9 @@ async def test_replicas_converge_on_what_was_stored_and_not_purged(
     monkeypatch.setattr(follower, "_WORTH_A_CHECKPOINT", 1)
     chance = random.Random(seed)
     # With no threads and no random names, a seed always gives the same run.
-    monkeypatch.setattr(asyncio, "to_thread", in_turn)
+    asyncio.get_running_loop().set_default_executor(NoThread())
+    monkeypatch.setattr(database, "ThreadPoolExecutor", index_executor)
+    monkeypatch.setattr(secrets, "randbits", chance.getrandbits)
     monkeypatch.setattr(secrets, "token_hex", lambda size: chance.randbytes(size).hex())
     bucket.page_size = 7
     replicas = [await new_replica(FakeStore(bucket, chance, 0.1), follow=False, s3_ttl=TTL) for _ in range(3)]
@@ -140,6 +159,7 @@ async def test_replicas_converge_on_what_was_stored_and_not_purged(
         await asyncio.gather(*(world.act() for _ in range(3)))
         await world.disturb()
 
+    clock.now += follower.FULL_LISTING_SECONDS  # No pack rests for longer after a failure.
     for replica in replicas:
         replica.objects.failing = replica.objects.clock_error = 0
         await replica.follow()
@@ -147,10 +167,10 @@ async def test_replicas_converge_on_what_was_stored_and_not_purged(
     clock.now += follower.FULL_LISTING_SECONDS + 3601
     for replica in replicas:
         await replica.follow()
-    if not any(name.endswith("/head") for name in bucket.objects):
+    if not any("/checkpoints/" in name and name.endswith("/head") for name in bucket.objects):
         await replicas[0].remote.checkpoints.write()
     from_checkpoint = await new_replica()
-    for name in [name for name in bucket.objects if "/checkpoints/" in name]:
+    for name in [name for name in bucket.objects if "/packs/" not in name and "/purges/" not in name]:
         del bucket.objects[name]
     replayed = await world.contents(await new_replica())
 

@@ -1,6 +1,7 @@
 """What is put off for speed must look as if it had been done at once."""
 
 import asyncio
+from types import SimpleNamespace
 
 from cacheserver.replica.accounting import Visit
 from cacheserver.replica.lifecycle import Replica
@@ -79,9 +80,8 @@ class Wire:
 
 
 def answered_by_the_shortcut(wire, connections=None):
-    connections = connections or Connections(
-        lambda: wire, lambda *_: (b"head", b"body"), Buffers(0), 2, Metrics()
-    )
+    shortcut = SimpleNamespace(get=lambda *_: (b"head", b"body"))
+    connections = connections or Connections(lambda: wire, shortcut, Buffers(0), 2, Metrics())
     connection = connections()
     connection.connection_made(wire)
     connection.data_received(b"GET /a HTTP/1.1\r\nHost: x\r\n\r\n")

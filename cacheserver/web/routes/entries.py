@@ -1,14 +1,13 @@
 """The routes that ccache and sccache use."""
 
 import contextlib
-import time
-from email.utils import formatdate
+from collections.abc import Mapping
 from functools import lru_cache
-from urllib.parse import unquote
 
 from aiohttp import web
 
 from cacheserver.auth.grants import Grant
+from cacheserver.local.spool import Spool
 from cacheserver.model.errors import (
     BadRequestError,
     ForbiddenError,
@@ -38,27 +37,12 @@ Target = tuple[Chain, str, Form]  # The str is the key.
 
 _ROOT = "/cache/"
 _METHODS = ["GET", "HEAD", "PUT", "DELETE", *WEBDAV_METHODS]
-_MISS_TEXT = "no such entry"
-_MISS_BODY = f"{_MISS_TEXT}\n".encode()
-_HIT_HEADERS = {
+MISS_TEXT = "no such entry"
+HIT_HEADERS = {
     "Content-Type": "application/octet-stream",
     "X-Content-Type-Options": "nosniff",
     "Vary": "Accept-Encoding",
 }
-
-
-def _head(status: str, headers: dict[str, str]) -> bytes:
-    lines = (f"{name}: {value}\r\n" for name, value in {"Date": "%s", **headers}.items())
-    return f"HTTP/1.1 {status}\r\n{''.join(lines)}\r\n".encode()
-
-
-_HIT = _head("200 OK", {**_HIT_HEADERS, batch.COMPILE_MS_HEADER: "%d", "Content-Length": "%d"})
-_MISS = _head("404 Not Found", {"Content-Type": "text/plain", "Content-Length": str(len(_MISS_BODY))})
-
-
-@lru_cache(maxsize=1)
-def _date(second: int) -> bytes:
-    return formatdate(second, usegmt=True).encode()
 
 
 class EntryRoutes:
@@ -72,8 +56,6 @@ class EntryRoutes:
         self._uploads = uploads
         self._sender = sender
         self._bytes_out = metrics.bytes_out
-        self._quick_hits = metrics.quick_hits
-        self._miss_latency = metrics.latency.labels("not_found")
 
     async def handle(
         self, request: web.BaseRequest, path: str, visit: Visit
@@ -84,15 +66,15 @@ class EntryRoutes:
             return "probe", await self._webdav(request, path)
         if path.endswith("/" + webdav.CHECK_NAME):
             return "probe", await self._check(request, path.removesuffix("/" + webdav.CHECK_NAME))
-        chain, key, _ = target = self._locate(path)
-        grant = self._access.reader(authorization, chain.scopes[0].project)
+        target, grant = self.admit(path, authorization)
+        chain, key, _ = target
         if method in ("GET", "HEAD"):
             reply = await self._get(request, target, grant, visit)
             if method == "HEAD":
                 return "probe", reply
             return "hit" if reply.status == 200 else "not_found", reply
         if method == "PUT":
-            await self._put(request, target, grant, visit)
+            await self.put(target, grant, request.headers, self._uploads.receive(request, chain), visit)
             return "store", web.Response(status=201)
         if method == "DELETE":
             _require_write(grant, chain)
@@ -100,26 +82,44 @@ class EntryRoutes:
             return "delete", web.Response(status=204)
         return "refused", wrong_method(method, _METHODS)
 
-    def shortcut(self, path: str, authorization: str | None, visit: Visit) -> tuple[bytes, bytes] | None:
-        """A GET, if nothing need be waited for. Whatever goes wrong here goes wrong again in `handle`."""
-        started = time.perf_counter()
+    def admit(self, path: str, authorization: str | None) -> tuple[Target, Grant]:
+        """Raises unless the path is an entry's, and the token may read it."""
+        target = self._locate(path)
+        return target, self._access.reader(authorization, target[0].scopes[0].project)
+
+    async def put(
+        self,
+        target: Target,
+        grant: Grant,
+        headers: Mapping[str, str],
+        receiving: contextlib.AbstractAsyncContextManager[bytes | Spool],
+        visit: Visit,
+    ) -> None:
+        """`headers` are asked for in lower case."""
+        chain, key, form = target
+        if "content-range" in headers:
+            raise BadRequestError("an entry is stored whole: send it in one PUT, without Content-Range")
+        claim = headers.get(batch.COMPILE_MS_HEADER.lower())
+        if claim is not None and not (claim.isascii() and claim.isdigit() and len(claim) < 19):
+            raise BadRequestError(f"{batch.COMPILE_MS_HEADER} must be a whole number of milliseconds")
+        was_asked = batch.UNASKED_HEADER.lower() not in headers
+        upload = Upload(grant.writer, int(claim) if claim else None, was_asked)
         try:
-            chain, key, form = self._locate(unquote(path) if "%" in path else path)
-            grant = self._access.reader(authorization, chain.scopes[0].project)
-            if not (answers := self._reader.recall(chain, key)):
-                return None
-            hit = self._reader.read_now(chain, answers)
-        except Exception:
-            return None
-        if not hit:
-            self._accounting.not_found(chain, form, key, visit, will_store=grant.writes(chain.scopes[0]))
-            self._miss_latency.observe(time.perf_counter() - started)
-            return _MISS % _date(int(time.time())), _MISS_BODY
-        if not isinstance(body := hit.body, bytes):
-            return None
-        self._reader.count_hit(chain, form, hit, visit)
-        self._quick_hits.add((time.perf_counter() - started, len(body)))
-        return _HIT % (_date(int(time.time())), hit.found.record.compile_ms, len(body)), body
+            _require_write(grant, chain)
+            self._writer.check_room(chain)
+            async with receiving as body:
+                # A body may take long, and its token may have been revoked meanwhile.
+                self._access.reader(headers.get("authorization"), chain.scopes[0].project)
+                await self._writer.put(chain, form, key, body, upload, visit)
+        except (BadRequestError, TooSlowError):
+            raise
+        except RequestError:
+            # The compile ran all the same. An agent reports such misses itself, and a sccache that may
+            # not write has been counted at its 404.
+            counted = claim is not None or (form == "sccache" and not grant.writes(chain.scopes[0]))
+            if form in ("ccache", "sccache") and not counted:
+                self._accounting.unstored(chain, form, visit)
+            raise
 
     def _locate(self, path: str) -> Target:
         """sccache doubles the slash before the key when its endpoint ends in one."""
@@ -147,7 +147,7 @@ class EntryRoutes:
                 self._accounting.probed(chain, key)
             else:
                 self._accounting.not_found(chain, form, key, visit, will_store=grant.writes(chain.scopes[0]))
-            return text_reply(404, _MISS_TEXT)
+            return text_reply(404, MISS_TEXT)
         try:
             reply, is_sent = await self._send(request, chain, grant, hit)
         finally:
@@ -161,7 +161,7 @@ class EntryRoutes:
         self, request: web.BaseRequest, chain: Chain, grant: Grant, hit: Hit
     ) -> tuple[web.StreamResponse, bool]:
         headers = {
-            **_HIT_HEADERS,
+            **HIT_HEADERS,
             batch.COMPILE_MS_HEADER: str(hit.found.record.compile_ms),
             "Content-Length": str(hit.size),
         }
@@ -177,33 +177,6 @@ class EntryRoutes:
             reply = web.StreamResponse(headers=headers)
             await reply.prepare(request)
             return reply, await self._sender.send_body(hit, request, reply)
-
-    async def _put(self, request: web.BaseRequest, target: Target, grant: Grant, visit: Visit) -> None:
-        chain, key, form = target
-        if "Content-Range" in request.headers:
-            raise BadRequestError("an entry is stored whole: send it in one PUT, without Content-Range")
-        claim = request.headers.get(batch.COMPILE_MS_HEADER)
-        if claim is not None and not (claim.isascii() and claim.isdigit() and len(claim) < 19):
-            raise BadRequestError(f"{batch.COMPILE_MS_HEADER} must be a whole number of milliseconds")
-        upload = Upload(
-            grant.writer, int(claim) if claim else None, batch.UNASKED_HEADER not in request.headers
-        )
-        try:
-            _require_write(grant, chain)
-            self._writer.check_room(chain)
-            async with self._uploads.receive(request, chain) as body:
-                # A body may take long, and its token may have been revoked meanwhile.
-                self._access.grant(request, chain.scopes[0].project)
-                await self._writer.put(chain, form, key, body, upload, visit)
-        except (BadRequestError, TooSlowError):
-            raise
-        except RequestError:
-            # The compile ran all the same. An agent reports such misses itself, and a sccache that may
-            # not write has been counted at its 404.
-            counted = claim is not None or (form == "sccache" and not grant.writes(chain.scopes[0]))
-            if form in ("ccache", "sccache") and not counted:
-                self._accounting.unstored(chain, form, visit)
-            raise
 
     async def _webdav(self, request: web.BaseRequest, path: str) -> web.Response:
         """A directory's path cannot be told from a ref, so only the project is checked."""

@@ -3,8 +3,12 @@
 from collections import OrderedDict
 from collections.abc import Collection
 
-from cacheserver.local.index import EVERYTHING, Fact
 from cacheserver.model.records import Answers
+
+# What the answer to a lookup can rest on: a key's rows, whether a digest's blob is on disk, or the state of
+# the pack with this id.
+Fact = str | bytes | int
+EVERYTHING: Fact = ""
 
 Question = tuple[str, tuple[bytes, ...]]  # A key, and the ids of a chain's scopes.
 

@@ -244,7 +244,8 @@ class Follower:
 
     def _due(self) -> list[Pack]:
         now = self._clock()
-        resting = {each for each, failure in self._failures.items() if failure.retry_at > now}
+        longest = now + FULL_LISTING_SECONDS  # The clock may have been set back.
+        resting = {each for each, failure in self._failures.items() if now < failure.retry_at <= longest}
         return [
             pack
             for pack in self._unread.values()

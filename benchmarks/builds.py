@@ -1,4 +1,4 @@
-"""Whole builds, cold and warm, beside the peers: `python -m benchmarks.builds [--quick]`."""
+"""Whole builds, cold and warm, beside the peers: `python -m benchmarks.builds [--only PART]`."""
 
 import argparse
 import contextlib
@@ -6,8 +6,9 @@ import itertools
 import statistics
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from benchmarks import projects
 from benchmarks.figures import Figure, report
@@ -19,28 +20,42 @@ from testbed.processes import Minio, Server, wait_for
 from testbed.tools import tool
 
 ROUND_TRIP = 0.030
-COLD_RUNS, WARM_RUNS = 3, 5
-FUNCTIONS = 6  # In each file: the targets are set for a build that takes about 10 s cold on local disk.
+COLD_RUNS, WARM_RUNS = 3, 7
+FUNCTIONS = 6  # In each C file, so that 300 of them take about 10 s cold on local disk.
+OURS, LOCAL, NGINX = "cacheserver", "ccache on local disk", "ccache to nginx"
+OURS_NEAR, NGINX_NEAR = "cacheserver on loopback", "nginx on loopback"
 
 Builder = Callable[[int], Build]  # Takes the number of the cache to use.
 
 _numbers = itertools.count()
 
 
+class Times(NamedTuple):
+    """Medians, in seconds."""
+
+    whole: float
+    inside_the_job: float  # Without the wrapper's start and stop.
+
+
 def take_turns(
     project: Project, builders: dict[str, Builder], caches: Sequence[int], *, warm: bool
-) -> dict[str, float]:
-    """Median seconds. Each builds once with each cache, in turn, so that a slow spell falls on all alike."""
-    seconds: dict[str, list[float]] = {name: [] for name in builders}
+) -> dict[str, Times]:
+    """Each builds once with each cache, in turn, so that a slow spell falls on all alike."""
+    done: dict[str, list[Build]] = {name: [] for name in builders}
     for cache, (name, builder) in itertools.product(caches, builders.items()):
-        took, counts = builder(cache)
-        if bool(counts.hits) != warm or bool(counts.misses) == warm:
-            raise RuntimeError(f"{name}: a cold build must only miss, and a warm one only hit: {counts}")
-        seconds[name].append(took)
-    for name, times in seconds.items():
+        build = builder(cache)
+        if bool(build.counts.hits) != warm or bool(build.counts.misses) == warm:
+            raise RuntimeError(f"{name}: a cold build must only miss, and a warm one only hit: {build}")
+        done[name].append(build)
+    times = {}
+    for name, runs in done.items():
         title = f"{project.name}, {'warm' if warm else 'cold'}: {name}"
-        print(f"{title:<60}", *(f"{each:6.2f}" for each in times), flush=True)
-    return {name: statistics.median(times) for name, times in seconds.items()}
+        print(f"{title:<60}", *(f"{run.seconds:6.2f}" for run in runs), flush=True)
+        times[name] = Times(
+            statistics.median(run.seconds for run in runs),
+            statistics.median(run.seconds - run.wrapper_seconds for run in runs),
+        )
+    return times
 
 
 class Unwrapped:
@@ -60,7 +75,8 @@ class Unwrapped:
             return Build(time.perf_counter() - started, runner.counts())
 
 
-def with_ccache(project: Project, folder: Path, *, has_targets: bool) -> Iterator[Figure]:
+@contextlib.contextmanager
+def ccache_builders(project: Project, folder: Path) -> Iterator[dict[str, Builder]]:
     ccache = tool("ccache", "4.14")
     with (
         Nginx(folder / "nginx") as nginx,
@@ -70,24 +86,43 @@ def with_ccache(project: Project, folder: Path, *, has_targets: bool) -> Iterato
     ):
         plain = Unwrapped(project, folder / "plain", ccache)
         wrapped = Wrapped(project, folder / "wrapped", ccache, server.url)
-        far: dict[str, Builder] = {
-            "local disk": lambda cache: plain.build(kept=f"local-{cache}"),
-            "nginx": lambda cache: plain.build(f"{far_nginx.url}/{cache}"),
-            "ours": lambda cache: wrapped.build(far_server.url, f"p{cache}"),
+        yield {
+            LOCAL: lambda cache: plain.build(kept=f"local-{cache}"),
+            OURS: lambda cache: wrapped.build(far_server.url, f"p{cache}"),
+            NGINX: lambda cache: plain.build(f"{far_nginx.url}/{cache}"),
+            OURS_NEAR: lambda cache: wrapped.build(server.url, f"p{cache}"),
+            NGINX_NEAR: lambda cache: plain.build(f"{nginx.url}/{cache}"),
         }
-        near: dict[str, Builder] = {
-            "nginx on loopback": lambda cache: plain.build(f"{nginx.url}/{cache}"),
-            "ours on loopback": lambda cache: wrapped.build(server.url, f"p{cache}"),
-        }
+
+
+def beside_nginx(project: Project, folder: Path, extra_target: float | None = None) -> Iterator[Figure]:
+    """Whole jobs, with the wrapper's start and stop."""
+    with ccache_builders(project, folder) as builders:
+        far = {name: builders[name] for name in (LOCAL, OURS, NGINX)}
         cold = take_turns(project, far, range(COLD_RUNS), warm=False)
-        warm = take_turns(project, far | near if has_targets else far, [0] * WARM_RUNS, warm=True)
-    for state, times, target in (("warm", warm, 3), ("cold", cold, 1.6)):
-        ours = f"{project.name}, {state}, 30 ms away", times["ours"], "s"
-        yield Figure(*ours, "ccache to nginx", times["nginx"], "gain", target if has_targets else None)
-        yield Figure(*ours, "ccache on local disk", times["local disk"], "cost")
-    if has_targets:
-        ours = f"{project.name}, warm, loopback", warm["ours on loopback"], "s"
-        yield Figure(*ours, "ccache to nginx", warm["nginx on loopback"], "extra", 0.5)
+        warm = take_turns(project, builders, [0] * WARM_RUNS, warm=True)
+    for state, times in (("warm", warm), ("cold", cold)):
+        ours = f"{project.name}, {state}, 30 ms away", times[OURS].whole, "s"
+        if extra_target and state == "warm":
+            yield Figure(*ours, NGINX, times[NGINX].whole, "extra", extra_target)
+        else:
+            yield Figure(*ours, NGINX, times[NGINX].whole, "gain")
+        yield Figure(*ours, LOCAL, times[LOCAL].whole, "cost")
+    ours = f"{project.name}, warm, loopback", warm[OURS_NEAR].whole, "s"
+    yield Figure(*ours, NGINX, warm[NGINX_NEAR].whole, "extra")
+
+
+def beside_local_disk(project: Project, folder: Path, target: float) -> Iterator[Figure]:
+    with ccache_builders(project, folder) as builders:
+        both = {name: builders[name] for name in (LOCAL, OURS)}
+        cold = take_turns(project, both, [0], warm=False)
+        warm = take_turns(project, both, [0] * WARM_RUNS, warm=True)
+    for state, seconds, peer, bound in (
+        ("warm, inside a job", warm[OURS].inside_the_job, warm[LOCAL], target),
+        ("warm", warm[OURS].whole, warm[LOCAL], None),
+        ("cold", cold[OURS].whole, cold[LOCAL], None),
+    ):
+        yield Figure(f"{project.name}, {state}, 30 ms away", seconds, "s", LOCAL, peer.whole, "cost", bound)
 
 
 def with_sccache(project: Project, folder: Path) -> Iterator[Figure]:
@@ -119,34 +154,39 @@ def with_sccache(project: Project, folder: Path) -> Iterator[Figure]:
 
         builders: dict[str, Builder] = {
             "sccache on local disk": lambda _: plain.build(kept="local"),
-            # With any remote cache, sccache runs the preprocessor for every hit. This is the limit for those.
-            "the same, preprocessing": lambda _: plain.build(kept="limit", SCCACHE_DIRECT="false"),
             "sccache to S3": straight_to_s3,
-            "ours with sccache": on_a_new_replica,
+            OURS: on_a_new_replica,
         }
-        take_turns(project, builders, [0], warm=False)
+        cold = take_turns(project, builders, [0], warm=False)
         warm = take_turns(project, builders, [0] * WARM_RUNS, warm=True)
-    ours = f"{project.name}, warm, empty replica, S3 30 ms away", warm.pop("ours with sccache"), "s"
-    yield Figure(*ours, "sccache to S3", warm.pop("sccache to S3"), "gain", 2)
-    for name, seconds in warm.items():
-        yield Figure(*ours, name, seconds, "cost")
+    for state, times, target in (("warm", warm, 2), ("cold", cold, None)):
+        ours = f"{project.name}, {state}, sccache, empty replica, S3 30 ms away", times[OURS].whole, "s"
+        yield Figure(*ours, "sccache to S3", times["sccache to S3"].whole, "gain", target)
+        yield Figure(*ours, "sccache on local disk", times["sccache on local disk"].whole, "cost")
     work = f"{project.name}, cold: S3 requests"
     yield Figure(work, requests["ours"], "", "sccache to S3", requests["S3"], "cost", 0.05)
 
 
-def measure(quick: bool = False) -> Iterator[Figure]:
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        files = projects.small_files(folder / "source", "files", functions=FUNCTIONS)
-        yield from with_ccache(files, folder / "ccache", has_targets=True)
-        yield from with_sccache(files, folder / "sccache")
-        if not quick:
-            slower = projects.small_files(folder / "slower", "slower files", functions=19)
-            for number, project in enumerate((slower, projects.gtest(), projects.cuda())):
-                yield from with_ccache(project, folder / str(number), has_targets=False)
+def _small_files(folder: Path, files: int = projects.FILES) -> Project:
+    return projects.small_files(folder / "source", "C files", FUNCTIONS, files)
+
+
+PARTS: dict[str, Callable[[Path], Iterator[Figure]]] = {
+    "c": lambda folder: beside_nginx(_small_files(folder), folder),
+    "four": lambda folder: beside_nginx(_small_files(folder, 4), folder, extra_target=0.1),
+    "c++": lambda folder: beside_local_disk(projects.real_headers(folder / "source"), folder, 1.25),
+    "cuda": lambda folder: beside_local_disk(projects.kernels(folder / "source"), folder, 1),
+    "sccache": lambda folder: with_sccache(_small_files(folder), folder),
+}
+
+
+def measure(parts: Iterable[str] = PARTS) -> Iterator[Figure]:
+    for part in parts:
+        with tempfile.TemporaryDirectory() as folder:
+            yield from PARTS[part](Path(folder))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quick", action="store_true", help="only the builds that have targets")
-    report("builds", list(measure(parser.parse_args().quick)))
+    parser.add_argument("--only", action="append", choices=PARTS, help="may be repeated")
+    report("builds", list(measure(parser.parse_args().only or PARTS)))

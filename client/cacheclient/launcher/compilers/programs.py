@@ -6,10 +6,11 @@ import hashlib
 import json
 import os
 import re
+import sys
 import time
-from collections.abc import Callable
-from contextlib import suppress
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, NamedTuple
 
 from cacheclient.launcher import names
 from cacheclient.launcher.call import Call, decode
@@ -31,8 +32,33 @@ _SETS_A_VARIABLE = re.compile(
 _LIBRARY = re.compile(r"=> (/.*/lib(?:LLVM|clang|bfd|opcodes|isl|mpfr|mpc\.|nvvm)[^/]*) \(0x")
 _SAMPLE = 1 << 20
 _MOST_FORWARDERS = 20
+_LONGEST_TURN = 3  # Seconds for which a call waits for another that examines the same thing.
 
-_answers: dict[str, tuple[dict[str, tuple[int, ...]], Any]] = {}
+
+class _Answer(NamedTuple):
+    value: Any
+    files: dict[str, tuple[int, ...]]
+    """The signatures of its evidence."""
+
+    @staticmethod
+    def load(path: str) -> _Answer | None:
+        try:
+            value, watched = json.loads(files.read(path))
+        except (OSError, ValueError):
+            return None
+        return _Answer(value, {file: tuple(signature) for file, signature in watched.items()})
+
+    def save(self, path: str, call: Call) -> None:
+        with suppress(OSError):  # The disk is full, or on Windows another call is reading its own copy.
+            with open(call.scratch("identity"), "w") as file:
+                json.dump(self, file)
+            os.replace(call.scratch("identity"), path)
+
+    def holds(self) -> bool:
+        return all(files.signature(file) == signature for file, signature in self.files.items())
+
+
+_answers: dict[str, _Answer] = {}
 
 
 class Evidence:
@@ -148,25 +174,40 @@ def remembered(
 ) -> Any:
     """What `examine` finds, which must be JSON. It is the job's last answer, if the evidence still holds."""
     name = files.digest(subject)
-    path = os.path.join(call.settings.folder, IDENTITIES, name)
-    if name not in _answers:
-        with suppress(OSError, ValueError):
-            watched, answer = json.loads(files.read(path))
-            _answers[name] = {file: tuple(signature) for file, signature in watched.items()}, answer
-    watched, answer = _answers.get(name, (None, None))
-    if watched is None or any(files.signature(file) != signature for file, signature in watched.items()):
-        evidence, now = Evidence(call), time.time_ns()
-        answer, watched = examine(evidence), evidence.files
-        _answers.pop(name, None)
-        if not any(files.may_have_changed(signature, now) for signature in watched.values()):
-            _answers[name] = watched, answer
-            with suppress(OSError):  # The disk is full, or on Windows another call is reading its own copy.
-                with open(call.scratch("identity"), "w") as file:
-                    json.dump([watched, answer], file)
-                os.replace(call.scratch("identity"), path)
+    if not (known := _answers.get(name)) or not known.holds():
+        path = os.path.join(call.settings.folder, IDENTITIES, name)
+        with _turn_to_examine(path):
+            known = _Answer.load(path)
+            is_lasting = True
+            if not known or not known.holds():
+                evidence, now = Evidence(call), time.time_ns()
+                known = _Answer(examine(evidence), evidence.files)
+                is_lasting = not any(files.may_have_changed(each, now) for each in known.files.values())
+                if is_lasting:
+                    known.save(path, call)
+        if is_lasting:
+            _answers[name] = known
     if outer:
-        outer.files = {**watched, **outer.files}
-    return answer
+        outer.files = {**known.files, **outer.files}
+    return known.value
+
+
+@contextmanager
+def _turn_to_examine(path: str) -> Iterator[None]:
+    """A build's first calls come together, and would each read the whole compiler. No fault stops a call."""
+    with ExitStack() as held:
+        if sys.platform != "win32":
+            import fcntl
+
+            deadline = time.monotonic() + _LONGEST_TURN
+            with suppress(OSError):
+                lock = held.enter_context(open(path + ".lock", "ab", buffering=0))
+                while time.monotonic() < deadline:
+                    with suppress(BlockingIOError):
+                        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                        break
+                    time.sleep(0.002)
+        yield
 
 
 def _script(path: str) -> str | None:

@@ -57,7 +57,7 @@ def real_headers(folder: Path, files: int = 150) -> Project:
     return Project(f"{files} C++ files", folder)
 
 
-def kernels(folder: Path, files: int = 60) -> Project:
+def kernels(folder: Path, files: int = 150) -> Project:
     folder.mkdir(parents=True)
     for number in range(files):
         kernel = f"__global__ void scale{number}(float *x) {{ x[threadIdx.x] *= {number}; }}"

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import errno
 import hashlib
 import json
 import os
 import re
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -31,6 +33,7 @@ _SETS_A_VARIABLE = re.compile(
 # A compiler's programs take the code that shapes an object from these.
 _LIBRARY = re.compile(r"=> (/.*/lib(?:LLVM|clang|bfd|opcodes|isl|mpfr|mpc\.|nvvm)[^/]*) \(0x")
 _SAMPLE = 1 << 20
+_PIECE, _SMALLEST_PART, _MOST_PARTS = 120 << 10, 2 << 20, 4
 _MOST_FORWARDERS = 20
 _LONGEST_TURN = 3  # Seconds for which a call waits for another that examines the same thing.
 
@@ -223,11 +226,28 @@ def _paths_in(script: str) -> list[str]:
 
 
 def _whole_digest(path: str) -> str:
-    hasher = hashlib.sha256()
-    with open(path, "rb") as file:
-        while piece := file.read(_SAMPLE):
-            hasher.update(piece)
-    return hasher.hexdigest()[:40]
+    """nvcc's programs have over 200 MB, and a job's first compiles wait for this, so threads share it."""
+    size, digests = os.path.getsize(path), {}
+    count = min(size // _SMALLEST_PART + 1, _MOST_PARTS)
+
+    def digest_part(number: int) -> None:
+        hasher, position, end = hashlib.sha256(), size * number // count, size * (number + 1) // count
+        with suppress(OSError), open(path, "rb", buffering=0) as file:
+            file.seek(position)
+            while piece := file.read(min(_PIECE, end - position)):
+                hasher.update(piece)
+                position += len(piece)
+            digests[number] = hasher.hexdigest()
+
+    helpers = [threading.Thread(target=digest_part, args=[number]) for number in range(1, count)]
+    for helper in helpers:
+        helper.start()
+    digest_part(0)
+    for helper in helpers:
+        helper.join()
+    if len(digests) < count:
+        raise OSError(errno.EIO, f"{os.path.basename(path)} cannot be read")
+    return files.digest(sorted(digests.items()))
 
 
 def _sampled_digest(path: str) -> str:

@@ -1,30 +1,40 @@
 """What the server spends on a request, beside nginx and MinIO: `python -m benchmarks.serving`."""
 
+import argparse
 import itertools
 import json
 import multiprocessing
 import os
 import statistics
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from benchmarks import load
 from benchmarks.figures import Figure, report
+from benchmarks.own_disk import OwnDisk
 from benchmarks.peers import MIB, Nginx
 from cacheserver.protocol import batch
 from testbed.entries import ac_key, ccache_entry, ccache_key, noise
-from testbed.processes import Minio, Server, new_token, request, wait_for
+from testbed.processes import Minio, Process, Server, new_token, request, wait_for
 
 ROUNDS = 7
 SCOPE = "p/12.4/main"
 KIB = 1024
+MANY_THOUSANDS = 22  # Of keys. A replica remembers the answers for 20,000.
 
 
 def entries(name: object, count: int, size: int) -> list[tuple[str, bytes]]:
     """Valid ccache entries that all differ, so that each is checked, split and written."""
     names = [(name, number) for number in range(count)]
     return [(f"/cache/{SCOPE}/{ccache_key(each)}", ccache_entry(noise(each, size))) for each in names]
+
+
+def fill(servers: Iterable[Process], number: int) -> list[str]:
+    stored = entries(("many", number), 1000, 64 * KIB)
+    for server in servers:
+        load.send(server, "PUT", stored)
+    return [path for path, _ in stored]
 
 
 def medians(*measures: Callable[[], float]) -> list[float]:
@@ -50,14 +60,20 @@ def beside_nginx(folder: Path) -> Iterator[Figure]:
             lambda: load.read(guarded, paths, token=token).cpu_us,
         )
         yield Figure("CPU per 64 KiB hit from memory", memory, "µs", "nginx", peer, "cost", 3)
-        yield Figure("CPU per 64 KiB hit from disk", disk, "µs", "nginx", peer, "cost", 6)
+        yield Figure("CPU per 64 KiB hit from disk", disk, "µs", "nginx", peer, "cost", 2)
         yield Figure("CPU per hit with a token", checked, "µs", "without", memory, "cost", 1.1)
+
+        many = [path for number in range(MANY_THOUSANDS) for path in fill((nginx, from_disk), number)]
+        peer, disk = medians(
+            *(lambda each=each: load.read(each, many, 4).cpu_us for each in (nginx, from_disk))
+        )
+        yield Figure("The same from disk, with a lookup in the index", disk, "µs", "nginx", peer, "cost", 2)
 
         def store(each: Server) -> float:
             return load.send(each, "PUT", entries(next(numbers), 1500, 64 * KIB))[0] / 1500 * 1e6
 
         peer, ours = medians(lambda: store(nginx), lambda: store(server))
-        yield Figure("CPU per 64 KiB store", ours, "µs", "nginx WebDAV", peer, "cost", 3)
+        yield Figure("CPU per 64 KiB store", ours, "µs", "nginx WebDAV", peer, "cost", 2)
 
         def read_batches() -> float:
             keys = batch.encode_keys(path.removeprefix(f"/cache/{SCOPE}/") for path, _ in small)
@@ -107,37 +123,51 @@ def under_pressure(folder: Path) -> Iterator[Figure]:
     """MinIO and the uploader stand for other machines, so they get only the CPU that is left."""
     small = entries("small", 300, 16 * KIB)
     paths = [path for path, _ in small]
-    with Minio(folder / "minio", niceness=19) as minio:
+    with Minio(folder / "minio", niceness=19) as minio, OwnDisk(folder / "disk", 1024 * MIB) as disk:
         bucket = ["--s3-url", f"s3://{minio.new_bucket()}", "--s3-endpoint", minio.url]
-        with Server(folder / "pressed", "--disk-size", "400MiB", *bucket) as server:
+        with Server(
+            folder / "pressed", "--disk-size", "400MiB", *bucket, data=disk.folder / "data"
+        ) as server:
             load.send(server, "PUT", small)
             wait_for(lambda: not server.metric("s3_backlog_bytes"))
-            idle = load.read(server, paths, 10).p99_ms
+            idle = statistics.median(load.read(server, paths, 3).p99_ms for _ in range(3))
             uploader = multiprocessing.Process(target=upload_for_ever, args=[server.port])
             uploader.start()
             try:
                 wait_for(lambda: server.metric("evictions_total"), timeout=120, interval=0.5)
-                names = "received_bytes_total", "evicted_bytes_total", "s3_bytes_total"
-                before = [server.metric(name) for name in names]
-                busy = load.read(server, paths, 20).p99_ms
-                moved = [
-                    (server.metric(name) - start) / MIB for name, start in zip(names, before, strict=True)
-                ]
+                busy = [busy_p99(server, paths) for _ in range(ROUNDS)]
+                with disk.stalling(seconds=2, every=4):
+                    stalled = [busy_p99(server, paths) for _ in range(ROUNDS)]
             finally:
                 uploader.kill()
+    for work, rounds in (("during uploads, eviction and S3", busy), ("and with a stalling disk", stalled)):
+        print(f"p99 {work}:", *(f"{each:.1f}" for each in rounds))
+        yield Figure(f"p99 of 16 KiB hits {work}, worst round", max(rounds), "ms", "idle", idle, "cost", 3)
+
+
+def busy_p99(server: Server, paths: list[str]) -> float:
+    names = "received_bytes_total", "evicted_bytes_total", "s3_bytes_total"
+    before = [server.metric(name) for name in names]
+    p99 = load.read(server, paths, 10).p99_ms
+    moved = [(server.metric(name) - start) / MIB for name, start in zip(names, before, strict=True)]
     if not all(moved):
         raise RuntimeError(f"the background work stood still: {moved}")
     print("Meanwhile: {:.0f} MiB uploaded, {:.0f} MiB evicted, {:.0f} MiB to and from S3".format(*moved))
-    yield Figure("p99 of 16 KiB hits during uploads, eviction and S3", busy, "ms", "idle", idle, "cost", 5)
+    return p99
 
 
-def measure() -> Iterator[Figure]:
-    for part in (beside_nginx, beside_minio, under_pressure):
+PARTS = {"nginx": beside_nginx, "minio": beside_minio, "pressure": under_pressure}
+
+
+def measure(parts: Iterable[str] = PARTS) -> Iterator[Figure]:
+    for part in parts:
         with tempfile.TemporaryDirectory() as folder:
-            for figure in part(Path(folder)):
+            for figure in PARTS[part](Path(folder)):
                 print(*figure.cells(), sep="  ", flush=True)
                 yield figure
 
 
 if __name__ == "__main__":
-    report("serving", list(measure()))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", action="append", choices=PARTS, help="may be repeated")
+    report("serving", list(measure(parser.parse_args().only or PARTS)))

@@ -144,9 +144,9 @@ class Server(Process):
 
     runner = ()  # Words in front of the command.
 
-    def __init__(self, directory, *arguments, environment=None, port=0, ready=True, **options):
+    def __init__(self, directory, *arguments, environment=None, port=0, ready=True, data=None, **options):
         super().__init__(directory, port)
-        self.data = self.directory / "data"
+        self.data = data or self.directory / "data"
         self.arguments, self.environment, self.ready, self.options = arguments, environment, ready, options
 
     def start(self):

@@ -29,7 +29,7 @@ from cacheserver.protocol.keys import key_form
 _MAX_OPEN_MISSES = 4096
 _MAX_KEPT_MANIFESTS = 512  # More than the compiles that run at once.
 _FORMER_TRIES = 32  # So many misses in a row there show that it holds nothing of use.
-_GUIDE_COMES_WITHIN = 0.3  # Seconds from the agent's start. A guess waits no longer for the first guide.
+_GUIDE_COMES_WITHIN = 0.3  # Seconds from the agent's start. No guess waits for the prefetch after that.
 
 T = TypeVar("T")
 
@@ -109,6 +109,8 @@ class Channel:
             self.prefetcher.has_begun.wait(self._guide_due - now)
         if shared.options.write_only or not (way := self.guides.best(name)):
             return None
+        if now < self._guide_due:
+            self.prefetcher.wait_for(way.result, self._guide_due - time.monotonic())
         bodies = shared.uploads.pending((self.cuda, way.result))
         prefetched = self.prefetcher.take(way.result) if bodies is None else None
         bodies = bodies if prefetched is None else prefetched

@@ -1,8 +1,8 @@
 """Streams the entries that earlier jobs used, ahead of the compiler.
 
 A list earns credit, the right to fetch more keys, only when the build uses one of its results. So the
-window widens quickly in a warm build and closes by itself in one that misses. A lookup never waits here:
-what has not arrived is asked for in the ordinary way, on another connection.
+window widens quickly in a warm build and closes by itself in one that misses. Only a job's first guesses
+wait here. Otherwise, what has not arrived is asked for in the ordinary way, on another connection.
 """
 
 from __future__ import annotations
@@ -51,7 +51,7 @@ class Prefetcher:
         self, session: Session, spool: Spool, ledger: Ledger, cuda: str, kind: str, budget: int
     ) -> None:
         self.guides = guides.Guides()
-        self.has_begun = threading.Event()  # The first list and its guide have come, or are not to come.
+        self.has_begun = threading.Event()  # The first entries have been asked for, or there are none.
         self._session, self._spool, self._ledger = session, spool, ledger
         self._cuda, self._kind, self._budget = cuda, kind, budget
         self._streams: list[_Stream] = []  # The nearest scope's first, and the newest first.
@@ -76,13 +76,18 @@ class Prefetcher:
             self._bytes -= sum(body.size for body in bodies)
         return bodies if bodies or time.monotonic() < fetched_at + _MISS_KEEPS else None
 
+    def wait_for(self, key: str, seconds: float) -> None:
+        """Until the key is no longer on its way."""
+        with self._changed:
+            self._changed.wait_for(lambda: key in self._ready or key not in self._expected, seconds)
+
     def reward(self, key: str) -> None:
         """The build has used this result."""
         with self._changed:
             if stream := next((stream for stream in self._streams if key in stream.places), None):
                 stream.credit += _CREDIT_PER_HIT
                 if stream.credit >= _MIN_BATCH and stream.cursor < len(stream.keys):
-                    self._changed.notify()
+                    self._changed.notify_all()
 
     def start(self) -> None:
         """Safe to repeat."""
@@ -141,12 +146,12 @@ class Prefetcher:
         for stream in self._streams:
             if key in stream.places:
                 stream.cursor = stream.places[key] + 1
-                self._changed.notify()
+                self._changed.notify_all()
                 return
         mark = lists.mark(key)
         if found := next((s for s in self._streams if not s.loaded and mark in s.listing.sketch), None):
             found.wanted = True
-            self._changed.notify()
+            self._changed.notify_all()
 
     def _discover(self) -> None:
         address = self._session.address(self._cuda)
@@ -182,8 +187,10 @@ class Prefetcher:
             keys = self._next_keys(stream) if stream and stream.loaded else []
         if stream and not stream.loaded:
             self._load(stream, *self._read(stream.address, [stream.listing.key, stream.listing.guide_key]))
-        elif stream and keys:
-            self._fetch(stream, keys)
+        elif stream:
+            self.has_begun.set()
+            if keys:
+                self._fetch(stream, keys)
 
     def _fetch(self, stream: _Stream, keys: list[str]) -> None:
         done = 0
@@ -197,6 +204,7 @@ class Prefetcher:
         finally:
             with self._changed:
                 self._expected = set()
+                self._changed.notify_all()
                 # The key at which a batch broke off is left out, so that it cannot break the next one too.
                 if rest := keys[done + 1 :]:
                     stream.cursor = stream.places[rest[0]]
@@ -233,7 +241,8 @@ class Prefetcher:
         with self._changed:
             stream.keys, stream.places, stream.loaded = keys, places, True
         self.guides.add(guides.decode(guide.content, len(keys)))
-        self.has_begun.set()
+        if not keys:
+            self.has_begun.set()
 
     def _receive(self, read: Read, size: int) -> Body:
         if self._is_stopped or self._bytes + size > self._budget:
@@ -248,6 +257,7 @@ class Prefetcher:
             if answer.key in self._expected and answer.position != batch.SKIPPED:
                 self._ready[answer.key] = answer.bodies, time.monotonic()
                 self._bytes += size
+                self._changed.notify_all()
 
     def _read(self, address: Address, keys: list[str]) -> list[Small]:
         return read_several(self._session, address, keys, guides.MAX_BYTES)

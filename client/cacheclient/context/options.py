@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-import argparse
 import os
 import re
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
 from cacheclient.errors import UsageError
 from cacheserver.protocol.scopes import normalise_branch, normalise_cuda, normalise_project, normalise_ref
 from cacheserver.protocol.units import parse_duration, parse_size, parse_switch
+
+if TYPE_CHECKING:  # The agent has no command line, and starts sooner without it.
+    import argparse
 
 T = TypeVar("T")
 

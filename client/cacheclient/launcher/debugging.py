@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import traceback
 from contextlib import suppress
 
 from cacheclient.launcher.call import Call, encode
@@ -36,6 +35,8 @@ def write_key(task: Task, needs: Needs) -> None:
 def write_fault(call: Call) -> None:
     """Call it while an exception is being handled."""
     if call.environ.get(_VARIABLE):
+        import traceback
+
         _write(call, f"fault-{os.urandom(4).hex()}.txt", f"{call.plain}\n{traceback.format_exc()}")
 
 

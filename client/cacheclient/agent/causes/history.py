@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import os
 import re
-import traceback
 import zlib
 from contextlib import suppress
 from pathlib import Path
@@ -47,6 +46,8 @@ class History:
                 self._fetching.join(wait_limit)
                 self._conclude(noted)
         except Exception:  # An explanation is not worth a fault. This goes to the agent's log.
+            import traceback
+
             traceback.print_exc()
 
     def save(self) -> None:

@@ -29,8 +29,8 @@ class Listing:
     def may_hold(self, name: str) -> bool:
         return name in self._names
 
-    def files_among(self, folder: str, names: list[str]) -> list[str]:
-        held = self._files.intersection(names)
+    def files_among(self, folder: str, names: frozenset[str]) -> list[str]:
+        held = self._files & names
         if held and self._links:  # What a link leads to can change while its folder does not.
             held -= {name for name in held & self._links if not _is_file(folder, name)}
         return sorted(held)
@@ -42,8 +42,8 @@ class _Unlisted(Listing):
     def may_hold(self, name: str) -> bool:
         return True
 
-    def files_among(self, folder: str, names: list[str]) -> list[str]:
-        return sorted(name for name in set(names) if _is_file(folder, name))
+    def files_among(self, folder: str, names: frozenset[str]) -> list[str]:
+        return sorted(name for name in names if _is_file(folder, name))
 
 
 _EMPTY, _UNLISTED = Listing([]), _Unlisted([])

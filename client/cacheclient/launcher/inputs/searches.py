@@ -30,6 +30,14 @@ class _Said(NamedTuple):
 _said: dict[tuple[str, str], _Said] = {}  # by a file's path and digest
 
 
+class _Group(NamedTuple):
+    is_searched_for: bool
+    folder: str
+    top: str
+    """The first name in `folder`, or "" if no listing would show it."""
+    names: frozenset[str]
+
+
 class Found(NamedTuple):
     group: int
     search_folder: int
@@ -63,20 +71,26 @@ def survey(searches: str) -> list[Found]:
     first, *groups = searches.split("\n")
     search = [(number, root, listing(root)) for number, root in enumerate(first.split("\t"))]
     found = []
-    for group, line in enumerate(groups):
-        folder, *names = line[1:].split("\t")
-        if line.startswith("="):
+    for group, (is_searched_for, folder, top, names) in enumerate(map(_decode_group, groups)):
+        if not is_searched_for:
             places = [(-1, folder, listing(folder))]
         elif not folder:
             places = search
         else:
-            top = (folder.lower().replace("\\", "/") if FOLDS_CASE else folder).partition("/")[0]
-            paths = [(n, f"{root}/{folder}") for n, root, held in search if held.may_hold(top) or top in ".."]
+            paths = [(n, f"{root}/{folder}") for n, root, held in search if not top or held.may_hold(top)]
             places = [(number, path, listing(path)) for number, path in paths]
         for number, place, held in places:
             if there := held.files_among(place, names):
                 found.append(Found(group, number, place, there))
     return found
+
+
+@lru_cache(maxsize=4096)
+def _decode_group(line: str) -> _Group:
+    """Most groups are the same for a whole build."""
+    folder, *names = line[1:].split("\t")
+    top = (folder.lower().replace("\\", "/") if FOLDS_CASE else folder).partition("/")[0]
+    return _Group(not line.startswith("="), folder, "" if top in (".", "..") else top, frozenset(names))
 
 
 def work_out(texts: Mapping[str, bytes], given: Given) -> Searches:

@@ -11,7 +11,7 @@ from cacheserver.model.records import Pack
 from cacheserver.remote import names
 from cacheserver.remote.mapped_records import MappedRecords
 
-QUIET_SECONDS = 0.2  # After a lookup, the filling of the index waits this long for the next.
+QUIET_SECONDS = 1  # After a lookup, the filling of the index waits this long for the next.
 _LONGEST_REST = 1  # Then it takes one step all the same.
 
 
@@ -83,7 +83,7 @@ class CatchUp:
         while self.mapped and (now := time.monotonic()) < deadline:
             if not self._awaited and now - self._asked_at >= QUIET_SECONDS:
                 return
-            await asyncio.sleep(QUIET_SECONDS / 4)
+            await asyncio.sleep(0.05)
 
     async def end(self) -> None:
         """The index has caught up."""

@@ -3,7 +3,7 @@ BIN := .venv/bin
 VENV := .venv/.installed
 
 .PHONY: serve test test-long test-image test-differential test-windows sweep fuzz lint format docs tools demo
-.PHONY: benchmark benchmark-layouts benchmark-scale benchmark-eviction soak
+.PHONY: benchmark benchmark-layouts benchmark-scale benchmark-replicas benchmark-eviction soak
 
 serve: $(VENV)  ## Serve on loopback from ./data
 	@printf '\n: "First, in the shell of your build:"\nexport PATH="%s:$$PATH"\n\n' "$$PWD/$(BIN)"
@@ -54,7 +54,7 @@ demo: $(VENV)  ## Build a small C++ and CUDA project cold, then warm
 	@command -v ccache >/dev/null || scripts/install-tools conda
 	$(BIN)/python -m benchmarks.demo
 
-benchmark: tools  ## Measure builds and requests beside nginx and S3 (installing the peers needs root)
+benchmark: tools  ## Measure builds and requests beside nginx and S3 (needs root, for the peers and a disk that stalls)
 	scripts/install-tools peers
 	$(BIN)/python -m benchmarks.speed
 
@@ -65,6 +65,11 @@ benchmark-scale: tools  ## Measure a 1 GiB entry, a million entries on disk and 
 	scripts/install-tools peers
 	$(BIN)/python -m benchmarks.scale
 	$(BIN)/python -m benchmarks.slow_bucket
+
+benchmark-replicas: tools  ## Measure a new replica on ten million entries (40 minutes), and several replicas side by side
+	scripts/install-tools peers
+	$(BIN)/python -m benchmarks.new_replica --upkeep
+	$(BIN)/python -m benchmarks.replicas
 
 benchmark-eviction: $(VENV)  ## Compare the eviction policies, and measure them with a million entries
 	$(BIN)/python -m benchmarks.eviction

@@ -1,7 +1,7 @@
 """A new replica on a bucket of ten million entries, from its start until it has served a whole warm build.
 
-Filling the bucket takes half an hour and 6 GB, so `--keep FOLDER` keeps it for later runs. `--upkeep` also
-measures what takes minutes: reading the whole index, and writing a checkpoint and a key map.
+Filling the bucket takes a quarter of an hour and 3 GB, so `--keep FOLDER` keeps it for later runs.
+`--upkeep` also measures what takes minutes: reading the whole index, and writing a checkpoint and a key map.
 """
 
 import argparse

@@ -77,10 +77,6 @@ def _list_for_cmake(folder: Path, language: str, suffix: str) -> None:
     (folder / "CMakeLists.txt").write_text("\n".join(lines))
 
 
-def gtest() -> Project:
-    return Project("googletest", googletest(), ("-DCMAKE_BUILD_TYPE=Release",))
-
-
 def cuda() -> Project:
     nvcc = find("nvcc")
     option = f"-DCMAKE_CUDA_COMPILER={nvcc}" if nvcc else "-DWITH_CUDA=OFF"

@@ -35,4 +35,4 @@ def command(api: Api, as_json: bool, **rule: str | bool | None) -> None:
         f"{'Would purge' if rule['dry_run'] else 'Purged'} {entries} ({format_size(purged['bytes'])})."
     )
     if purged.get("partial"):
-        click.echo("The replica is still reading the bucket, so more may have been purged than it counted.")
+        click.echo("The replica is still reading the bucket, so there may be more than it has counted.")

@@ -1,23 +1,20 @@
-"""Applies what other replicas have put in the bucket.
-
-An object that cannot be read holds up nothing but itself: it is tried again, less and less often.
-"""
+"""Lists what other replicas have put in the bucket, and has it read."""
 
 import asyncio
 import contextlib
 import logging
 import time
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
-from cacheserver.model.errors import DiskFullError, UnavailableError
+from cacheserver.model.errors import DiskFullError
 from cacheserver.model.records import MAX_SKEW, Pack, PackState
-from cacheserver.remote import codec, names
-from cacheserver.remote.bucket import Bucket, read_table, unread_pack
+from cacheserver.remote import names
+from cacheserver.remote.bucket import Bucket, unread_pack
 from cacheserver.remote.catch_up import CatchUp
 from cacheserver.remote.checkpoints import Checkpoints
 from cacheserver.remote.key_maps import KeyMaps
 from cacheserver.remote.objects import ObjectInfo, StoreError, pages
+from cacheserver.remote.pack_reader import PackReader
 from cacheserver.remote.purges import PurgeReader
 
 log = logging.getLogger(__name__)
@@ -27,16 +24,8 @@ FULL_LISTING_SECONDS = 600
 # An object is named when its upload starts, by a clock that may be behind ours by twice the allowed skew.
 LOOK_BACK_SECONDS = 2 * MAX_SKEW + 120
 
-_AT_ONCE = 24
 _WORTH_A_CHECKPOINT = 50  # Unread packs.
 _FEW_PURGES = 100  # Up to here, listing them all with the new packs is cheaper than a second request.
-_LASTING_FAILURES = 3  # A pack that has failed this often no longer counts as lag.
-
-
-class _Failure(NamedTuple):
-    times: int
-    retry_at: float
-    error: Exception
 
 
 class Follower:
@@ -56,9 +45,7 @@ class Follower:
         self._catch_up = catch_up
         self._clock = clock
         self._learning: dict[int, Pack] = {}
-        self._unread: dict[int, Pack] = {}
-        self._reading: dict[int, asyncio.Task[None]] = {}
-        self._failures: dict[int, _Failure] = {}
+        self._pack_reader = PackReader(bucket, catch_up, clock)
         self._purge_reader = PurgeReader(bucket)
         self._listed_fully_at: float | None = None
         self._survey: asyncio.Task[None] | None = None
@@ -87,10 +74,9 @@ class Follower:
         if self._survey and self._survey.done():
             survey, self._survey = self._survey, None
             survey.result()
-        if self._reading or self._due():
+        if self._pack_reader.is_reading or self._due():
             return True
-        self._failures = {each: failure for each, failure in self._failures.items() if each in self._unread}
-        if all(failure.times >= _LASTING_FAILURES for failure in self._failures.values()):
+        if not self._pack_reader.may_yet_catch_up:
             if self._catch_up.can_serve or not self._survey:
                 self._current_at = started
             if not self._survey and not self._catch_up.over.is_set():
@@ -99,8 +85,7 @@ class Follower:
         if self._survey:
             return True
         self._purge_reader.check()
-        if self._failures:
-            raise next(iter(self._failures.values())).error
+        self._pack_reader.check()
         return False
 
     async def list_purges(self) -> None:
@@ -117,10 +102,10 @@ class Follower:
                 await self._read_unread(wait_for_survey=False)
 
     async def close(self) -> None:
-        tasks = [*self._reading.values(), *filter(None, [self._survey])]
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, self._purge_reader.close(), return_exceptions=True)
+        if self._survey:
+            self._survey.cancel()
+            await asyncio.gather(self._survey, return_exceptions=True)
+        await asyncio.gather(self._pack_reader.close(), self._purge_reader.close())
         if self._catch_up.mapped:
             await self._catch_up.mapped.close()
 
@@ -139,7 +124,7 @@ class Follower:
     async def _list_for_the_first_time(self) -> None:
         known = [pack async for pack in self._catalog.packs()]
         self._catch_up.unconfirmed.update(pack.id for pack in known)
-        self._unread |= {pack.id: pack for pack in known if pack.state == PackState.UNREAD}
+        self._pack_reader.unread |= {pack.id: pack for pack in known if pack.state == PackState.UNREAD}
         mapped = self._catch_up.mapped = self._catch_up.mapped or await self._key_maps.open_newest()
         if not mapped:
             await self._list_fully()
@@ -154,10 +139,10 @@ class Follower:
         gone = known - await self._list([(names.PACKS_AND_PURGES, "")], at_leisure=bool(self.listed_at))
         await self._catalog.remove(list(gone))
         for pack_id in gone:
-            self._settle(pack_id)
+            self._pack_reader.settle(pack_id)
         if not self.has_listed:
             await self._catalog.recall_forgotten_packs()
-        self._unread |= {
+        self._pack_reader.unread |= {
             pack.id: pack async for pack in self._catalog.packs() if pack.state == PackState.UNREAD
         }
         self._listed_fully_at = now
@@ -182,7 +167,7 @@ class Follower:
         await self._purge_reader.read()
         self._purges.is_complete = True
         # A full disk can take no pack, and reads go on from what it has.
-        self._catch_up.expect(() if disk_error else self._unread.values())
+        self._catch_up.expect(() if disk_error else self._pack_reader.unread.values())
         if disk_error:
             raise disk_error
         return listed
@@ -208,7 +193,7 @@ class Follower:
             return error
         for pack_id in learning:
             self._learning.pop(pack_id, None)
-        self._unread |= learning
+        self._pack_reader.unread |= learning
         return None
 
     # The survey: work that grows with the bucket, and so goes on beside the rounds
@@ -217,8 +202,8 @@ class Follower:
         if self._survey:
             return
         if self.has_listed and not self._tried_checkpoint:
-            self._tried_checkpoint = len(self._unread) < _WORTH_A_CHECKPOINT
-            self._restoring = {} if self._tried_checkpoint else dict(self._unread)
+            self._tried_checkpoint = len(self._pack_reader.unread) < _WORTH_A_CHECKPOINT
+            self._restoring = {} if self._tried_checkpoint else dict(self._pack_reader.unread)
         if self._is_full_listing_due() or not self._tried_checkpoint:
             self._survey = asyncio.create_task(self._make_survey())
 
@@ -229,10 +214,10 @@ class Follower:
     async def _make_survey(self) -> None:
         if self._is_full_listing_due():
             await self._list_fully()
-        if not self._tried_checkpoint and len(self._unread) >= _WORTH_A_CHECKPOINT:
-            self._restoring = dict(self._unread)
+        if not self._tried_checkpoint and len(self._pack_reader.unread) >= _WORTH_A_CHECKPOINT:
+            self._restoring = dict(self._pack_reader.unread)
             for pack_id in await self._checkpoints.restore(self._restoring, self._catch_up.give_way):
-                self._settle(pack_id)
+                self._pack_reader.settle(pack_id)
         self._tried_checkpoint, self._restoring = True, {}
 
     def _is_left_to_checkpoint(self, pack: Pack) -> bool:
@@ -243,66 +228,10 @@ class Follower:
     # Packs
 
     def _due(self) -> list[Pack]:
-        now = self._clock()
-        longest = now + FULL_LISTING_SECONDS  # The clock may have been set back.
-        resting = {each for each, failure in self._failures.items() if now < failure.retry_at <= longest}
-        return [
-            pack
-            for pack in self._unread.values()
-            if pack.id not in resting
-            and pack.id not in self._reading
-            and not self._is_left_to_checkpoint(pack)
-        ]
+        return [pack for pack in self._pack_reader.due() if not self._is_left_to_checkpoint(pack)]
 
     async def _read_unread(self, *, wait_for_survey: bool = True) -> None:
-        """A read that outlasts the round goes on beside the next one."""
-        queue = sorted(self._due(), key=lambda pack: pack.modified)  # The newest is taken first.
         deadline = time.monotonic() + FOLLOW_SECONDS
-        while (queue or self._reading) and (left := deadline - time.monotonic()) > 0:
-            while queue and len(self._reading) < _AT_ONCE:
-                if (pack := queue.pop()).id not in self._reading:
-                    self._reading[pack.id] = asyncio.create_task(self._try_to_read(pack))
-            await asyncio.wait(self._reading.values(), timeout=left, return_when=asyncio.FIRST_COMPLETED)
+        await self._pack_reader.read(self._due(), deadline)
         if self._survey and wait_for_survey:
             await asyncio.wait([self._survey], timeout=max(deadline - time.monotonic(), 0))
-
-    def _settle(self, pack_id: int) -> None:
-        """The pack needs no more reading."""
-        self._unread.pop(pack_id, None)
-        self._catch_up.stop_awaiting(pack_id)
-
-    async def _try_to_read(self, pack: Pack) -> None:
-        try:
-            await self._read(pack)
-            self._settle(pack.id)
-        except Exception as error:  # `follow` raises it.
-            count = self._failures[pack.id].times + 1 if pack.id in self._failures else 1
-            pause = min(FOLLOW_SECONDS * 2 ** (count - 1) - 1, FULL_LISTING_SECONDS)
-            if isinstance(error, StoreError):
-                error = StoreError(f"pack {pack.name} cannot be read: {error}")
-            self._failures[pack.id] = _Failure(count, self._clock() + pause, error)
-            if count >= _LASTING_FAILURES:
-                self._catch_up.stop_awaiting(pack.id)
-        finally:
-            del self._reading[pack.id]
-
-    async def _read(self, pack: Pack) -> None:
-        known = await self._catalog.pack(pack.id)
-        if not known or known.state != PackState.UNREAD:
-            return
-        if self._catalog.is_full:
-            raise UnavailableError("the index takes half of --disk-size, so new packs wait", "no_room")
-        try:
-            table = await read_table(self._bucket.objects, pack.name, pack.size)
-        except codec.FormatError as error:
-            log.warning("pack %s is skipped: %s", pack.name, error)
-            self._bucket.metrics.error("corrupt_pack")
-            if not isinstance(error, codec.NewerFormatError):  # That is tried again after an upgrade.
-                await self._catalog.mark([pack.id], PackState.DAMAGED)
-            return
-        if table is None:
-            await self._catalog.remove([pack.id])
-        else:
-            self._catch_up.unconfirmed.discard(pack.id)
-            await self._catalog.add_rows(table)
-            await self._catalog.mark([pack.id], PackState.WHOLE)

@@ -22,7 +22,7 @@ class Purged:
     records: int = 0
     bytes: int = 0
     sample: list[dict[str, str | int]] = field(default_factory=list)
-    partial: bool = False  # The replica has not read the whole bucket, so more is purged than it counts.
+    partial: bool = False  # The replica has not read the whole bucket, so it may count too few.
 
 
 async def purge(
@@ -32,10 +32,6 @@ async def purge(
         if remote:
             await remote.prepare_purge()
         is_partial = remote is not None and not remote.catch_up.over.is_set()
-        if dry_run and is_partial:
-            raise UnavailableError(
-                "this replica is still reading the bucket, so it cannot say what would go: try again later"
-            )
         purged = await _survey(store, rule)
         purged.partial = is_partial
         if dry_run:

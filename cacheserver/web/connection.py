@@ -1,14 +1,11 @@
 """A client's connection: the limits on it, and whether the shortcut or aiohttp answers it.
 
-aiohttp costs several times what the rest of a hit does. So a connection starts with `shortcut.py`, which
-takes one plain request after another. The first request that it declines, that comes before the last reply
-has left, or whose body is slow, hands the connection to aiohttp for good, so two parsers never share it.
+aiohttp costs several times what the rest of a hit does. So a connection starts with the shortcut
+(`exchanges.py`). Once it has been handed to aiohttp it stays there, so two parsers never share it.
 """
 
 import asyncio
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import cast
 
 from aiohttp import web
@@ -16,22 +13,10 @@ from aiohttp import web
 from cacheserver.model import limits
 from cacheserver.replica.accounting import Visit
 from cacheserver.telemetry.metrics import Metrics
-from cacheserver.web import plain_requests
 from cacheserver.web.buffers import Buffers
+from cacheserver.web.exchanges import Exchanges
 from cacheserver.web.outbox import Outbox, Reply
-from cacheserver.web.shortcut import LateReply, Shortcut
-
-_QUICK_BODY_SECONDS = 1.5  # A slower one goes to aiohttp, whose route knows how slow a body may be.
-
-
-@dataclass(slots=True)
-class _Upload:
-    """A PUT whose body the shortcut is waiting for."""
-
-    began_at: float
-    head_size: int
-    missing_size: int
-    put: Callable[[bytes], LateReply]
+from cacheserver.web.shortcut import Shortcut
 
 
 def _refusal(status: str, text: str) -> bytes:
@@ -96,10 +81,7 @@ class Connection(asyncio.Protocol):
     def __init__(self, owner: Connections) -> None:
         self._owner = owner
         self._http: asyncio.Protocol | None = None
-        self._held: list[bytes] = []  # The request that the shortcut has begun, in case it is handed over.
-        self._held_size = 0  # What of that counts among the buffers.
-        self._upload: _Upload | None = None
-        self._early = b""  # What has come while the shortcut's reply was awaited.
+        self._exchanges = Exchanges(self, owner.buffers, owner.late_replies)
         self._refused = False
         self._stalled_since = 0.0
         self._stalled_size = 0
@@ -120,14 +102,26 @@ class Connection(asyncio.Protocol):
     def end(self) -> None:
         self.busy, self._active_at, self._head = False, self._owner.now, b""
 
+    def send(self, reply: Reply) -> None:
+        self._answered_size = len(reply[1])
+        self._owner.outbox.add(self.transport, reply)
+        self.awaited_since, self._active_at = 0, self._owner.now
+
+    def hand_over(self, data: bytes) -> None:
+        self._owner.outbox.flush()
+        self._http = self._owner.http()
+        self._http.connection_made(self.transport)
+        if self._stalled_since:
+            self._http.pause_writing()
+        self.data_received(data)
+
     def idle_for(self) -> float:
         return 0 if self.busy else self._owner.now - self._active_at
 
     def inspect(self) -> None:
         now = self._owner.now
-        if self._upload and now - self._upload.began_at > _QUICK_BODY_SECONDS:
-            self._hand_over()
-        elif self._stalled_since:
+        self._exchanges.hand_over_if_slow(now)
+        if self._stalled_since:
             allowed = limits.STALL_SECONDS + self._stalled_size / limits.MIN_BYTES_PER_SECOND / 16
             if now - self._stalled_since > allowed:
                 self._owner.metrics.error("slow_client")
@@ -157,13 +151,9 @@ class Connection(asyncio.Protocol):
         if self._http:
             if self.busy or self.closing or self._head_fits(data):
                 self._http.data_received(data)
-        elif self._upload:
-            self._add_to_upload(self._upload, data)
-        elif self.busy:
-            self._early += data
-            self.transport.pause_reading()
         else:
-            self._begin_request(data)
+            owner = self._owner
+            self._exchanges.receive(data, None if self._stalled_since else owner.shortcut, owner.now)
 
     def eof_received(self) -> None:
         self._owner.outbox.flush()
@@ -191,9 +181,8 @@ class Connection(asyncio.Protocol):
         self._owner.open.discard(self)
         self._owner.buffers.give_back(self._stalled_size)
         self._stalled_size = 0
-        if self._upload:
+        if self._exchanges.drop_upload():
             self._owner.metrics.error("aborted_upload")
-            self._let_go()
         if self._http:
             self._http.connection_lost(exc)
 
@@ -209,84 +198,3 @@ class Connection(asyncio.Protocol):
         text = f"a request's line and headers may have {limits.MAX_HEAD_SIZE} bytes"
         self.refuse("431 Request Header Fields Too Large", text)
         return False
-
-    # The shortcut
-
-    def _begin_request(self, data: bytes) -> None:
-        shortcut = None if self._stalled_since else self._owner.shortcut
-        if not shortcut or not (request := plain_requests.parse(data)):
-            self._hand_over(data)
-        elif request.is_put:
-            if put := shortcut.begin_put(request, self.visit):
-                self.begin()
-                size = request.head_size + request.body_size
-                self._upload = _Upload(self._owner.now, request.head_size, size, put)
-                self._add_to_upload(self._upload, data)
-            else:
-                self._hand_over(data)
-        elif isinstance(reply := shortcut.get(request, self.visit), tuple):
-            self._send(reply)
-        elif reply:
-            self.begin()
-            self._held = [data]
-            self._reply_later(reply)
-        else:
-            self._hand_over(data)
-
-    def _add_to_upload(self, upload: _Upload, data: bytes) -> None:
-        if len(data) > upload.missing_size or not self._owner.buffers.take(len(data), share=0.5):
-            self._hand_over(data)
-            return
-        self._held.append(data)
-        self._held_size += len(data)
-        upload.missing_size -= len(data)
-        if not upload.missing_size:
-            first, *others = self._held
-            self._upload, self._held = None, []  # A PUT is not declined from here on.
-            self._reply_later(upload.put(b"".join((memoryview(first)[upload.head_size :], *others))))
-
-    def _reply_later(self, late: LateReply) -> None:
-        task = asyncio.create_task(self._await_reply(late))
-        self._owner.late_replies.add(task)
-        task.add_done_callback(self._owner.late_replies.discard)
-
-    async def _await_reply(self, late: LateReply) -> None:
-        try:
-            reply = await late
-        except BaseException:
-            self.transport.abort()
-            raise
-        finally:
-            request = self._let_go()
-        if self.transport.is_closing():
-            return
-        if early := self._early:
-            self._early = b""
-            self.transport.resume_reading()
-        if not reply:
-            self._hand_over(request + early)
-            return
-        self._send(reply)
-        if early:
-            self._hand_over(early)
-
-    def _send(self, reply: Reply) -> None:
-        self._answered_size = len(reply[1])
-        self._owner.outbox.add(self.transport, reply)
-        self.awaited_since, self._active_at = 0, self._owner.now
-
-    def _let_go(self) -> bytes:
-        """Ends the request that the shortcut has begun, and gives what has come of it."""
-        held, self._held, self._upload = self._held, [], None
-        self._owner.buffers.give_back(self._held_size)
-        self._held_size, self.busy = 0, False
-        return b"".join(held)
-
-    def _hand_over(self, data: bytes = b"") -> None:
-        data = self._let_go() + data
-        self._owner.outbox.flush()
-        self._http = self._owner.http()
-        self._http.connection_made(self.transport)
-        if self._stalled_since:
-            self._http.pause_writing()
-        self.data_received(data)

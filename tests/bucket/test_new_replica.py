@@ -7,7 +7,6 @@ import re
 import pytest
 
 from cacheserver.model import limits
-from cacheserver.model.errors import UnavailableError
 from cacheserver.model.records import PackState, Purge
 from cacheserver.protocol.keys import key_form
 from cacheserver.remote import (
@@ -146,7 +145,7 @@ async def test_what_was_replaced_deleted_or_purged_is_not_served(new_replica, ha
     await writer.replica.purge(Purge("p", key=keys[5]), dry_run=False)
     await publish(writer, clock, {keys[6]: b"new"})
     await follow_until(
-        replica, lambda: len(packs_read(replica)) == 4 and not replica.remote.follower._reading
+        replica, lambda: len(packs_read(replica)) == 4 and not replica.remote.follower._pack_reader.is_reading
     )
     assert [await replica.get(key) for key in keys[5:]] == [None, b"new"]
 
@@ -342,8 +341,7 @@ async def test_nothing_is_counted_or_deleted_on_a_partial_view(new_replica, half
     assert named(bucket, "packs")
 
     replica = await half_started()
-    with pytest.raises(UnavailableError, match="still reading the bucket"):
-        await replica.replica.purge(Purge("p"), dry_run=True)
+    assert (await replica.replica.purge(Purge("p"), dry_run=True)).partial
     assert (await replica.replica.purge(Purge("p", key=KEY), dry_run=False)).partial
     assert [await replica.get(key) for key in (KEY, OTHER)] == [None, b"x"]
     assert not (await writer.replica.purge(Purge("p"), dry_run=True)).partial

@@ -146,3 +146,14 @@ def test_a_cl_that_is_not_clang_is_known_by_its_parts(start_job, tmp_path, which
     for change in (place / "first/a.h", cl.with_name("c2.dll")):
         write(change.parent, {change.name: "#define A 2\n"})
         assert [compile("src/a.c") for _ in range(2)] == ["miss", "hit"]
+
+
+def test_a_dependency_file_may_list_a_header_that_was_only_probed(start_job, checkout):
+    job = start_job(CCACHE)
+    write(checkout, {"a.c": '#if __has_include("probed.h")\nint found;\n#endif\n', "probed.h": ""})
+    command = ["clang-cl-19", "/Brepro", "/c", "a.c", "/clang:-MD", "/clang:-MFa.d"]
+    expected = plain.plainly(job, command, checkout)
+    for kind in ("miss", "hit"):
+        outcome, left = plain.through(job, command, checkout)
+        assert (outcome.kind, left) == (kind, expected)
+    assert "probed.h" in str(expected)

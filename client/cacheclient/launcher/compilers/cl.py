@@ -75,10 +75,16 @@ class ClCompile(Compile):
             *(["-v", *TIME_MARKS] if is_clang else []),
         ]
         words += words_of(option for option in kept if option.effect not in left_out)
+        listing = self.call.scratch("scan.d") if is_clang and self.dependencies else ""
+        if listing:  # A dependency file also has what __has_include has found, and /showIncludes does not.
+            words = [*(f"/clang:{word}" for word in ("-MD", "-MP", "-MTscan", "-MF" + listing)), *words]
         result = self.call.ask(_command(self.call, words, "scan"))
         if result.status != 0:
             raise Uncacheable("a source that cannot be preprocessed by itself")
         read = list(dict.fromkeys([self.source, *noted_headers(result.stderr, self.toolchain.include_note)]))
+        if listing:
+            read = list(dict.fromkeys([*read, *base.whole_list(decode(files.read(listing)))]))
+            os.unlink(listing)
         if is_clang:
             return Scan(read, toolchain.search_folders(decode(result.stderr)), result.stdout)
         text = result.stdout

@@ -14,6 +14,7 @@ import os
 import sqlite3
 import threading
 from collections.abc import Callable, Iterator
+from concurrent import futures
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from importlib import resources
@@ -33,6 +34,7 @@ T = TypeVar("T")
 _CHECKED_AT_START = 32 << 20  # A larger index would delay the start; its damage is found in use.
 _CACHE_KIB = 48 << 10
 _READER_CACHE_KIB = 16 << 10
+_STANDING_ASIDE_SECONDS = 0.002
 
 
 def is_full(error: BaseException) -> bool:
@@ -91,6 +93,17 @@ class Database:
         if self._reader is None:
             return self._loop.run_in_executor(self._index_thread, work, self.index)
         return self._loop.run_in_executor(self._reading_thread, _read, self._reader, work)
+
+    async def read_many(self, work: Callable[[Index], T]) -> T:
+        """Like `read`, and the event loop stands aside for a moment.
+
+        sqlite3 gives up the GIL for each column. Beside a busy loop, getting it back takes most of the time.
+        """
+        if self._reader is None:
+            return await self.read(work)
+        reading = self._reading_thread.submit(_read, self._reader, work)
+        futures.wait([reading], _STANDING_ASIDE_SECONDS)
+        return reading.result() if reading.done() else await asyncio.wrap_future(reading)
 
     async def merge(self) -> None:
         await asyncio.shield(asyncio.wrap_future(self._merging_thread.submit(self._merge_log)))

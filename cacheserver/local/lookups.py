@@ -79,6 +79,7 @@ class Lookups:
             while self._waiting:
                 count = min(len(self._waiting), _PER_TRIP)
                 await self._answer([self._waiting.popleft() for _ in range(count)])
+                await asyncio.sleep(0)  # A quick trip has not let the event loop run.
         finally:
             self._task = self._changed_on_trip = None
 
@@ -89,7 +90,7 @@ class Lookups:
         """
         changed = self._changed_on_trip = set()
         try:
-            results = await self._database.read(partial(self._read_all, requests))
+            results = await self._database.read_many(partial(self._read_all, requests))
         except Exception as error:
             for request in requests:
                 if not request.done.cancelled():

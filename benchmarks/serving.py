@@ -1,6 +1,7 @@
 """What the server spends on a request, beside nginx and MinIO: `python -m benchmarks.serving`."""
 
 import argparse
+import contextlib
 import itertools
 import json
 import multiprocessing
@@ -119,15 +120,14 @@ def upload_for_ever(port: int) -> None:
         request(port, "PUT", f"/cache/{SCOPE}/{ac_key(number)}", body)
 
 
-def under_pressure(folder: Path) -> Iterator[Figure]:
+def under_pressure(folder: Path, disk: OwnDisk | None = None) -> Iterator[Figure]:
     """MinIO and the uploader stand for other machines, so they get only the CPU that is left."""
     small = entries("small", 300, 16 * KIB)
     paths = [path for path, _ in small]
-    with Minio(folder / "minio", niceness=19) as minio, OwnDisk(folder / "disk", 1024 * MIB) as disk:
+    with Minio(folder / "minio", niceness=19) as minio:
         bucket = ["--s3-url", f"s3://{minio.new_bucket()}", "--s3-endpoint", minio.url]
-        with Server(
-            folder / "pressed", "--disk-size", "400MiB", *bucket, data=disk.folder / "data"
-        ) as server:
+        data = disk.folder / "data" if disk else None
+        with Server(folder / "pressed", "--disk-size", "400MiB", *bucket, data=data) as server:
             load.send(server, "PUT", small)
             wait_for(lambda: not server.metric("s3_backlog_bytes"))
             idle = statistics.median(load.read(server, paths, 3).p99_ms for _ in range(3))
@@ -135,14 +135,18 @@ def under_pressure(folder: Path) -> Iterator[Figure]:
             uploader.start()
             try:
                 wait_for(lambda: server.metric("evictions_total"), timeout=120, interval=0.5)
-                busy = [busy_p99(server, paths) for _ in range(ROUNDS)]
-                with disk.stalling(seconds=2, every=4):
-                    stalled = [busy_p99(server, paths) for _ in range(ROUNDS)]
+                with disk.stalling(seconds=2, every=4) if disk else contextlib.nullcontext():
+                    rounds = [busy_p99(server, paths) for _ in range(ROUNDS)]
             finally:
                 uploader.kill()
-    for work, rounds in (("during uploads, eviction and S3", busy), ("and with a stalling disk", stalled)):
-        print(f"p99 {work}:", *(f"{each:.1f}" for each in rounds))
-        yield Figure(f"p99 of 16 KiB hits {work}, worst round", max(rounds), "ms", "idle", idle, "cost", 3)
+    print("p99 of each round:", *(f"{each:.1f}" for each in rounds))
+    work = "p99 of 16 KiB hits during uploads, eviction and S3" + (", on a stalling disk" if disk else "")
+    yield Figure(f"{work}: the worst round", max(rounds), "ms", "idle", idle, "cost", 3)
+
+
+def on_a_stalling_disk(folder: Path) -> Iterator[Figure]:
+    with OwnDisk(folder / "disk", 1024 * MIB) as disk:
+        yield from under_pressure(folder, disk)
 
 
 def busy_p99(server: Server, paths: list[str]) -> float:
@@ -156,7 +160,12 @@ def busy_p99(server: Server, paths: list[str]) -> float:
     return p99
 
 
-PARTS = {"nginx": beside_nginx, "minio": beside_minio, "pressure": under_pressure}
+PARTS = {
+    "nginx": beside_nginx,
+    "minio": beside_minio,
+    "pressure": under_pressure,
+    "stalls": on_a_stalling_disk,
+}
 
 
 def measure(parts: Iterable[str] = PARTS) -> Iterator[Figure]:

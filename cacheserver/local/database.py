@@ -25,7 +25,7 @@ from cacheserver.local.budget import log_limit
 from cacheserver.local.directory import FORMAT, DataDirectory, newer_format, size_on_disk
 from cacheserver.local.index import Index
 from cacheserver.model.recent import Fact
-from cacheserver.model.threads import in_thread
+from cacheserver.model.threads import defer_to_the_loop, in_thread
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ class Database:
         self._path = directory.index
         self._log_path = f"{directory.index}-wal"
         self._loop = asyncio.get_running_loop()
-        self._index_thread = ThreadPoolExecutor(1, "index")
+        self._index_thread = ThreadPoolExecutor(1, "index", defer_to_the_loop)
         self._reading_thread = ThreadPoolExecutor(1, "index-reader")
         self._merging_thread = ThreadPoolExecutor(1, "index-merger")
         self._merging: Future[None] | None = None

@@ -1,11 +1,21 @@
-"""Work in a thread that must not outlive its caller."""
+"""Work in threads: how it is awaited, and how it shares the processors with the event loop."""
 
 import asyncio
+import contextlib
+import os
+import sys
 from collections.abc import Callable
 from concurrent.futures import Executor
 from typing import TypeVar
 
 T = TypeVar("T")
+
+
+def defer_to_the_loop() -> None:
+    """For a thread of bulk work. It keeps its share of the processors, but waits its turn when it wakes."""
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):  # A sandbox may forbid it.
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 async def in_thread(work: Callable[[], T], executor: Executor | None = None) -> T:

@@ -20,6 +20,7 @@ from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 from botocore.utils import parse_timestamp
 from urllib3.exceptions import HTTPError
 
+from cacheserver.model.threads import defer_to_the_loop
 from cacheserver.remote.fetcher import MAX_DOWNLOADS
 from cacheserver.remote.objects import GoneError, ObjectInfo, Page, StoreError
 from cacheserver.settings.values import BucketUrl
@@ -55,7 +56,10 @@ class S3Store:
         self._bucket = bucket
         self._endpoint = endpoint
         self._metrics = metrics
-        self._threads = {kind: ThreadPoolExecutor(count, f"s3-{kind}") for kind, count in _THREADS.items()}
+        self._threads = {
+            kind: ThreadPoolExecutor(count, f"s3-{kind}", defer_to_the_loop)
+            for kind, count in _THREADS.items()
+        }
         self._lock = threading.Lock()
         self._made: Any = None
 

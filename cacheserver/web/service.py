@@ -21,6 +21,7 @@ from cacheserver.auth.gate import Gate
 from cacheserver.local.directory import DataDirectory
 from cacheserver.model import limits
 from cacheserver.model.errors import SetupError
+from cacheserver.model.threads import defer_to_the_loop
 from cacheserver.protocol.units import format_size
 from cacheserver.replica.lifecycle import Replica
 from cacheserver.settings.projects import Project, Projects
@@ -82,7 +83,7 @@ class Service:
 
     async def run(self, listening: socket.socket, announce: Callable[[str], None]) -> None:
         loop, settings = asyncio.get_running_loop(), self._settings
-        loop.set_default_executor(ThreadPoolExecutor(16, "disk"))
+        loop.set_default_executor(ThreadPoolExecutor(16, "disk", defer_to_the_loop))
         for number in (signal.SIGTERM, signal.SIGINT):
             if sys.platform != "win32":
                 loop.add_signal_handler(number, self._stopping.set)

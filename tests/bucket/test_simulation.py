@@ -38,7 +38,7 @@ class NoThread(ThreadPoolExecutor):
         return done
 
 
-def index_executor(count, name):
+def index_executor(count, name, *_):
     """The merger waits for the index's thread, and changes no answer."""
     return ThreadPoolExecutor(count, name) if name == "index-merger" else NoThread()
 

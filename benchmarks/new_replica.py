@@ -7,6 +7,7 @@ Filling the bucket takes a quarter of an hour and 3 GB, so `--keep FOLDER` keeps
 import argparse
 import asyncio
 import contextlib
+import gc
 import itertools
 import multiprocessing
 import os
@@ -147,6 +148,7 @@ def writing(data: Path, endpoint: str) -> list[Figure]:
         url, metrics = BucketUrl(BUCKET, ""), Metrics()
         objects = S3Store(url, endpoint, metrics)
         replica = Replica(Settings(data_dir=data, s3_url=url), objects, metrics)
+        gc.freeze()  # As the service does.
         await replica.store.load()
         remote = replica.remote
 

@@ -100,20 +100,15 @@ class Catalog:
     async def forget_record(self, record: Record) -> None:
         await self._disk.change(lambda: self._disk.forget([record]))
 
-    async def tables(self, pack_ids: Container[int], max_rows: int) -> AsyncIterator[Table]:
-        """The rows of these packs, in the order of the index."""
-        scopes: dict[bytes, Scope] = {}
-        rows: list[Row] = []
+    async def pages(self, pack_ids: Container[int]) -> AsyncIterator[Table]:
+        """The rows of these packs, in the order of the index.
+
+        Keep none for long: thousands of live rows set off full garbage collections, which stop every request.
+        """
         async for scope_id, scope in all_scopes(self._database, self._index):
             async for page in all_pages(self._database, self._index, scope_id, _PAGE_ROWS):
-                if wanted := [to_row(each.record) for each in page if each.record.pack in pack_ids]:
-                    scopes[scope_id] = scope
-                    rows += wanted
-                if len(rows) + _PAGE_ROWS > max_rows:
-                    yield Table(scopes, rows)
-                    scopes, rows = {}, []
-        if rows:
-            yield Table(scopes, rows)
+                if rows := [to_row(each.record) for each in page if each.record.pack in pack_ids]:
+                    yield Table({scope_id: scope}, rows)
 
     # The backlog
 

@@ -70,8 +70,8 @@ class Checkpoints:
         folder, catalog = self.series.new_folder(), self._catalog
         packs = {pack.id async for pack in catalog.packs() if pack.state == PackState.WHOLE}
         count = 0
-        async for table in catalog.tables(packs, codec.MAX_ROWS):
-            await self.series.put(f"{folder}{count}", await asyncio.to_thread(codec.encode_table, table))
+        async for part in self._encode_parts(packs):
+            await self.series.put(f"{folder}{count}", part)
             count += 1
         # Meanwhile a pack may have gone, or lost rows.
         whole = [
@@ -79,6 +79,16 @@ class Checkpoints:
         ]
         await self.series.put(folder + names.HEAD, await asyncio.to_thread(codec.seal, [count, whole]))
         log.info("wrote checkpoint %s, of %d packs", folder, len(whole))
+
+    async def _encode_parts(self, packs: set[int]) -> AsyncIterator[bytes]:
+        encoder = codec.TableEncoder()
+        async for page in self._catalog.pages(packs):
+            if encoder.row_count + len(page.rows) > codec.MAX_ROWS:
+                yield await asyncio.to_thread(encoder.seal)
+                encoder = codec.TableEncoder()
+            encoder.add(page)
+        if encoder.row_count:
+            yield await asyncio.to_thread(encoder.seal)
 
     async def _add_parts(
         self, folder: str, count: int, covered: dict[int, Pack], give_way: Callable[[], Awaitable[None]]

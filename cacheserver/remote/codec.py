@@ -80,16 +80,39 @@ def unseal(tail: bytes) -> Any:
         raise FormatError(f"it cannot be decoded: {error}") from None
 
 
+class TableEncoder:
+    """Takes a table in parts, and keeps only their encoding."""
+
+    def __init__(self) -> None:
+        self._packer = msgpack.Packer()
+        self._scopes: list[Scope] = []
+        self._scope_numbers: dict[bytes, int] = {}
+        self._rows: list[bytes] = []
+
+    @property
+    def row_count(self) -> int:
+        return len(self._rows)
+
+    def add(self, part: Table) -> None:
+        for each, scope in part.scopes.items():
+            if each not in self._scope_numbers:
+                self._scope_numbers[each] = len(self._scopes)
+                self._scopes.append(scope)
+        # Row by row, since one call for all would keep other threads from the interpreter throughout.
+        self._rows += [
+            self._packer.pack((self._scope_numbers[scope], *fields, int(long_lived), offset))
+            for scope, *fields, long_lived, offset, _ in part.rows
+        ]
+
+    def seal(self) -> bytes:
+        start = self._packer.pack_array_header(2) + self._packer.pack(self._scopes)
+        return _seal_packed(b"".join([start, self._packer.pack_array_header(self.row_count), *self._rows]))
+
+
 def encode_table(table: Table) -> bytes:
-    numbers = {each: number for number, each in enumerate(table.scopes)}
-    # Row by row, since one call for all would keep other threads from the interpreter throughout.
-    packer = msgpack.Packer()
-    start = packer.pack_array_header(2) + packer.pack(list(table.scopes.values()))
-    rows = [
-        packer.pack((numbers[scope], *fields, int(long_lived), offset))
-        for scope, *fields, long_lived, offset, _ in table.rows
-    ]
-    return _seal_packed(b"".join([start, packer.pack_array_header(len(rows)), *rows]))
+    encoder = TableEncoder()
+    encoder.add(table)
+    return encoder.seal()
 
 
 def decode_table(tail: bytes, pack_id: int | None = None) -> Table:

@@ -64,8 +64,8 @@ class KeyMaps:
                 await self.series.put(f"{folder}{count}", part)
                 count += 1
 
-        async for table in self._catalog.tables(pack_ids, codec.MAX_ROWS):
-            await put(await asyncio.to_thread(builder.add, table.rows))
+        async for page in self._catalog.pages(pack_ids):
+            await put(await asyncio.to_thread(builder.add, page.rows))
         await put(await asyncio.to_thread(builder.finish))
         # Meanwhile a pack may have come, or lost rows.
         left_out = [

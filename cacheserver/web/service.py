@@ -201,6 +201,9 @@ class Service:
 
 def configure_process() -> None:
     sys.setswitchinterval(0.001)  # The longest that a thread in Python code keeps the loop waiting.
+    # A page of the index has more objects than the default, so walking the index would set off full
+    # collections. Garbage still gets one after 80,000 objects.
+    gc.set_threshold(5000, 3, 3)
     _configure_heap()
 
 

@@ -25,6 +25,7 @@ from cacheserver.model.limits import SMALL_ENTRY_SIZE
 from cacheserver.model.records import Record
 from cacheserver.remote.bucket import Bucket
 from cacheserver.remote.objects import GoneError, StoreError, download
+from cacheserver.remote.pack_turns import PackTurns
 from cacheserver.remote.windows import BLOCK_SIZE, MAX_WINDOWS, Windows
 
 log = logging.getLogger(__name__)
@@ -111,6 +112,7 @@ class Fetcher:
         self.windows = Windows(bucket.objects, clock)
         self._fetches: dict[tuple[bytes, bool], _Fetch] = {}
         self._ahead: dict[tuple[bytes, bool], Wanted] = {}  # Waiting to be started.
+        self._turns = PackTurns()
         self._small = asyncio.Semaphore(_SMALL_AT_ONCE)
         self._large = asyncio.Semaphore(_LARGE_AT_ONCE)
         # A thread for each reply that reads a growing file, since it may wait there.
@@ -287,7 +289,7 @@ class Fetcher:
     async def _fetch_small(self, fetch: _Fetch, record: Record, pack: str, traits: int, bulk: bool) -> None:
         blob = await self.windows.read(pack, record.offset, record.content.blob_size, bulk=bulk)
         if blob is None:
-            async with self._small:
+            async with self._turns.take(record.pack), self._small:
                 blob = b"".join([piece async for piece in self._pieces(fetch, record, pack)])
         if hashlib.sha256(blob).digest() != record.content.digest:
             raise CorruptError
@@ -319,4 +321,5 @@ class Fetcher:
         async with contextlib.aclosing(pieces):
             async for piece in pieces:
                 self._note_answer(fetch)
+                self._turns.note_answer(record.pack)
                 yield piece

@@ -32,6 +32,8 @@ T = TypeVar("T")
 _THREADS = {"stream": MAX_DOWNLOADS, "GET": 72, "PUT": 6, "LIST": 4, "DELETE": 2}
 _SMALLEST_READ, _LARGEST_PIECE = 16 << 10, 512 << 10
 _PIECE_SECONDS = 0.1
+# Seconds. A new client holds up every request and loses the connections, and a denial may be of one object.
+_KEPT_WITH_BAD_CREDENTIALS, _KEPT_WHEN_DENIED = 1, 15
 _CREDENTIALS = "the credentials are wrong or have expired: check the AWS_* variables, the profile or the role"
 _ADVICE = {
     "NoSuchBucket": "the bucket does not exist: create it, or check --s3-url and --s3-endpoint",
@@ -62,6 +64,7 @@ class S3Store:
         }
         self._lock = threading.Lock()
         self._made: Any = None
+        self._made_at = 0.0
 
     async def put(self, name: str, parts: Sequence[bytes | BinaryIO]) -> None:
         def work(client: Any) -> None:
@@ -183,13 +186,17 @@ class S3Store:
                 if session.get_credentials() is None:
                     raise NoCredentialsError
                 self._made = session.client("s3", endpoint_url=self._endpoint, config=config)
+                self._made_at = time.monotonic()
             return self._made
 
     def _renew_after(self, error: Exception) -> None:
         """boto3 refreshes a role's credentials by itself, but reads a credentials file only once."""
-        if isinstance(error, ClientError) and (
-            _ADVICE.get(_code(error)) == _CREDENTIALS or _code(error) == "AccessDenied"
-        ):
+        if not isinstance(error, ClientError):
+            return
+        age, is_denied = time.monotonic() - self._made_at, _code(error) == "AccessDenied"
+        if _ADVICE.get(_code(error)) == _CREDENTIALS and age > _KEPT_WITH_BAD_CREDENTIALS:
+            self._made = None
+        if is_denied and age > _KEPT_WHEN_DENIED:
             self._made = None
 
 

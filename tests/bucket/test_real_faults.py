@@ -1,11 +1,18 @@
 """Faults that last, with real replicas on real MinIO and real file systems."""
 
+import asyncio
 import http.client
 import json
+from unittest import mock
 
+import boto3
 import pytest
 
 from cacheserver.protocol import batch
+from cacheserver.remote import s3
+from cacheserver.remote.objects import StoreError
+from cacheserver.settings.values import BucketUrl
+from cacheserver.telemetry.metrics import Metrics
 from testbed.delayed_link import Link, s3_error
 from testbed.entries import ac_key, noise
 from testbed.processes import Server, SmallFileSystem, wait_for
@@ -92,6 +99,21 @@ def test_empty_pages_and_a_pack_that_is_refused_for_good(start_replica, minio):
         assert said in second.log
         assert said in second.get("/api/v1/status").text
         assert (purge(second, 0).status, hits(second, range(2))) == (200, 1)
+
+
+def test_a_denied_object_costs_a_new_client_only_now_and_then(minio, monkeypatch):
+    sessions = mock.Mock(wraps=boto3.Session)
+    with Link(minio.port) as link:
+        link.broken[r"GET \S*/locked"] = s3_error(403, "AccessDenied", "Not this one.")
+        store = s3.S3Store(BucketUrl(minio.new_bucket(), ""), link.url, Metrics())
+        monkeypatch.setattr(boto3, "Session", sessions)
+        for kept_seconds, clients in ((3600, 1), (0, 3)):
+            monkeypatch.setattr(s3, "_KEPT_WHEN_DENIED", kept_seconds)
+            for _ in range(3):
+                with pytest.raises(StoreError, match="Not this one"):
+                    asyncio.run(store.get("locked"))
+            assert sessions.call_count == clients
+        store.close()
 
 
 def test_a_small_cap_deletes_nothing_until_it_is_confirmed(start_replica):

@@ -83,6 +83,29 @@ async def test_silent_fetches_turn_off_no_other(cold, monkeypatch, stuck_count):
     assert all(await asyncio.gather(*(is_hit(replica, *each) for each in others)))
 
 
+async def test_a_silent_pack_leaves_places_for_others_and_is_read_again_when_it_answers(cold, monkeypatch):
+    stuck = [(("stuck", number), 1000, "stuck") for number in range(100)]
+    replica = await cold(*stuck, other := ("other", 1000, "p"))
+    stream, silent = replica.objects.stream, [".stuck"]
+
+    async def lose_requests(name, offset, size):
+        if name.endswith(tuple(silent)):
+            await asyncio.Event().wait()
+        async for piece in stream(name, offset, size):
+            yield piece
+
+    monkeypatch.setattr(replica.objects, "stream", lose_requests)
+    monkeypatch.setattr(limits, "WAIT_SECONDS", 0.5)
+    monkeypatch.setattr(fetcher, "OUTAGE_WAIT_SECONDS", 2)
+    assert not any(await asyncio.gather(*(is_hit(replica, *each) for each in stuck[:70])))
+    assert await is_hit(replica, *other)
+    silent.clear()  # The requests that were lost stay unanswered.
+    for each in stuck[70:80]:
+        if await is_hit(replica, *each):
+            break
+    assert all(await asyncio.gather(*(is_hit(replica, *each) for each in stuck[80:])))
+
+
 async def test_large_fetches_that_take_every_place_leave_small_ones_theirs(cold, monkeypatch):
     monkeypatch.setattr(fetcher, "_LARGE_AT_ONCE", 2)
     large = [(number, 2 * MIB, "large") for number in range(5)]

@@ -103,6 +103,16 @@ def test_a_lookup_never_waits_for_it(runner, gateway):
     assert job.stop()["fault"] is None
 
 
+def test_the_first_entries_do_not_wait_for_the_answer_about_the_scope(runner, gateway):
+    store(runner, keys("all", 10))
+    gateway.requests.clear()
+    gateway.set("hang", only="/api/v1/scope/")
+    job = runner.start()
+    wait_for(lambda: gateway.seen("prefetch=1"))
+    gateway.set(None)
+    job.stop()
+
+
 def test_a_write_replaces_what_was_prefetched(runner, gateway):
     store(runner, [key(1)])
     job = runner.start()

@@ -157,9 +157,9 @@ class Prefetcher:
         address = self._session.address(self._cuda)
         self._streams = []
         if self._add_catalogue(address) == 0:
+            self._advance(wait=False)  # First, since asking for the chain may take a round trip.
             # A rebased pull request needs its base's lists as well as its own.
             for ref in self._session.scope_info(self._cuda).chain[1:2]:
-                self._advance(wait=False)
                 self._add_catalogue(Address(address.scope._replace(ref=ref)))
         if not any(stream.wanted for stream in self._streams):
             self.has_begun.set()

@@ -2,8 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 VENV := .venv/.installed
 
-.PHONY: serve test test-long test-image test-differential test-windows sweep fuzz lint format docs tools demo
-.PHONY: benchmark benchmark-layouts benchmark-scale benchmark-replicas benchmark-eviction soak
+.PHONY: serve test test-long test-image test-containers test-differential test-windows sweep audit fuzz lint format docs tools demo
+.PHONY: benchmark benchmark-layouts benchmark-device-code benchmark-windows benchmark-scale benchmark-replicas benchmark-eviction soak
 
 serve: $(VENV)  ## Serve on loopback from ./data
 	@printf '\n: "First, in the shell of your build:"\nexport PATH="%s:$$PATH"\n\n' "$$PWD/$(BIN)"
@@ -19,7 +19,12 @@ test-long: tools  ## Run the server's and the wrapper's tests that take too long
 
 test-image: tools  ## Build the image with buildah, install the GitHub action, and build through each (needs root)
 	scripts/install-tools image
-	$(BIN)/pytest -m slow tests/deploy
+	$(BIN)/pytest -m slow tests/deploy --ignore tests/deploy/test_containers.py
+
+test-containers: tools  ## Build in docker build, cibuildwheel's steps and rattler-build, and with HIP (needs root)
+	scripts/install-tools image
+	scripts/install-tools rattler-build
+	$(BIN)/pytest -m slow tests/deploy/test_containers.py
 
 fuzz: $(VENV)  ## Fuzz the parsers with atheris; FUZZ='--seconds 300 paths packs' chooses
 	$(BIN)/pip install --quiet atheris
@@ -27,6 +32,9 @@ fuzz: $(VENV)  ## Fuzz the parsers with atheris; FUZZ='--seconds 300 paths packs
 
 sweep: tools  ## Check the tables of options against gcc, clang, clang-cl and nvcc under strace; SWEEP=gcc chooses
 	$(BIN)/python -m tests.compilers.sweep $(SWEEP)
+
+audit: tools  ## Change every path that a plain compile touches, and look for stale hits (needs root); AUDIT=gcc chooses
+	$(BIN)/python -m tests.compilers.audit $(AUDIT)
 
 test-differential: tools  ## Compare cached compiles with the plain compilers' over long runs of edits, and the slower nvcc tests
 	$(BIN)/pytest -m slow tests/compilers
@@ -51,7 +59,6 @@ tools: $(VENV)  ## Install ccache, sccache, MinIO, nvcc and the like into .tools
 	scripts/install-tools conda
 
 demo: $(VENV)  ## Build a small C++ and CUDA project cold, then warm
-	@command -v ccache >/dev/null || scripts/install-tools conda
 	$(BIN)/python -m benchmarks.demo
 
 benchmark: tools  ## Measure builds and requests beside nginx and S3 (needs root, for the peers and a disk that stalls)
@@ -60,6 +67,13 @@ benchmark: tools  ## Measure builds and requests beside nginx and S3 (needs root
 
 benchmark-layouts: tools  ## Print the hit rates of real projects on a second runner, in the layouts of CI jobs
 	$(BIN)/python -m benchmarks.layouts
+
+benchmark-device-code: tools  ## Measure nvcc misses that reuse device code, beside plain nvcc
+	$(BIN)/python -m benchmarks.device_code
+
+benchmark-windows: $(VENV)  ## Measure a hit and a miss under Wine beside ccache.exe, and count their processes and opens
+	tests/windows/install
+	$(BIN)/python -m benchmarks.windows
 
 benchmark-scale: tools  ## Measure a 1 GiB entry, a million entries on disk and in a bucket, and a slow bucket
 	scripts/install-tools peers

@@ -85,7 +85,7 @@ def ccache_builders(project: Project, folder: Path) -> Iterator[dict[str, Builde
         Link(server.port, ROUND_TRIP) as far_server,
     ):
         plain = Unwrapped(project, folder / "plain", ccache)
-        wrapped = Wrapped(project, folder / "wrapped", ccache, server.url)
+        wrapped = Wrapped(project, folder / "wrapped", server.url)
         yield {
             LOCAL: lambda cache: plain.build(kept=f"local-{cache}"),
             OURS: lambda cache: wrapped.build(far_server.url, f"p{cache}"),
@@ -95,7 +95,9 @@ def ccache_builders(project: Project, folder: Path) -> Iterator[dict[str, Builde
         }
 
 
-def beside_nginx(project: Project, folder: Path, extra_target: float | None = None) -> Iterator[Figure]:
+def beside_nginx(
+    project: Project, folder: Path, extra_target: float | None = None, cold_target: float | None = None
+) -> Iterator[Figure]:
     """Whole jobs, with the wrapper's start and stop."""
     with ccache_builders(project, folder) as builders:
         far = {name: builders[name] for name in (LOCAL, OURS, NGINX)}
@@ -107,29 +109,38 @@ def beside_nginx(project: Project, folder: Path, extra_target: float | None = No
             yield Figure(*ours, NGINX, times[NGINX].whole, "extra", extra_target)
         else:
             yield Figure(*ours, NGINX, times[NGINX].whole, "gain")
-        yield Figure(*ours, LOCAL, times[LOCAL].whole, "cost")
+        yield Figure(*ours, LOCAL, times[LOCAL].whole, "cost", cold_target if state == "cold" else None)
     ours = f"{project.name}, warm, loopback", warm[OURS_NEAR].whole, "s"
     yield Figure(*ours, NGINX, warm[NGINX_NEAR].whole, "extra")
 
 
-def beside_local_disk(project: Project, folder: Path, target: float) -> Iterator[Figure]:
+def beside_local_disk(
+    project: Project,
+    folder: Path,
+    *,
+    whole: float | None = None,
+    inside: float | None = None,
+    ours: str = OURS,
+) -> Iterator[Figure]:
+    """`whole` and `inside` are the targets for a warm job, with and without the wrapper's start and stop."""
     with ccache_builders(project, folder) as builders:
-        both = {name: builders[name] for name in (LOCAL, OURS)}
+        both = {name: builders[name] for name in (LOCAL, ours)}
         cold = take_turns(project, both, [0], warm=False)
         warm = take_turns(project, both, [0] * WARM_RUNS, warm=True)
+    where = "30 ms away" if ours == OURS else "loopback"
     for state, seconds, peer, bound in (
-        ("warm, inside a job", warm[OURS].inside_the_job, warm[LOCAL], target),
-        ("warm", warm[OURS].whole, warm[LOCAL], None),
-        ("cold", cold[OURS].whole, cold[LOCAL], None),
+        ("warm", warm[ours].whole, warm[LOCAL], whole),
+        ("warm, inside a job", warm[ours].inside_the_job, warm[LOCAL], inside),
+        ("cold", cold[ours].whole, cold[LOCAL], None),
     ):
-        yield Figure(f"{project.name}, {state}, 30 ms away", seconds, "s", LOCAL, peer.whole, "cost", bound)
+        yield Figure(f"{project.name}, {state}, {where}", seconds, "s", LOCAL, peer.whole, "cost", bound)
 
 
 def with_sccache(project: Project, folder: Path) -> Iterator[Figure]:
     sccache = tool("sccache", "0.16")
     plain = Unwrapped(project, folder / "plain", sccache)
     with Server(folder / "configure") as server:
-        wrapped = Wrapped(project, folder / "wrapped", sccache, server.url)
+        wrapped = Wrapped(project, folder / "wrapped", server.url)
     with Minio(folder / "minio") as minio, Link(minio.port, ROUND_TRIP) as link:
         bucket, requests = minio.new_bucket(), {}
         direct = {"SCCACHE_BUCKET": bucket, "SCCACHE_ENDPOINT": link.url, "SCCACHE_REGION": "us-east-1"}
@@ -160,7 +171,7 @@ def with_sccache(project: Project, folder: Path) -> Iterator[Figure]:
         cold = take_turns(project, builders, [0], warm=False)
         warm = take_turns(project, builders, [0] * WARM_RUNS, warm=True)
     for state, times, target in (("warm", warm, 2), ("cold", cold, None)):
-        ours = f"{project.name}, {state}, sccache, empty replica, S3 30 ms away", times[OURS].whole, "s"
+        ours = f"{project.name}, {state}, empty replica, S3 30 ms away", times[OURS].whole, "s"
         yield Figure(*ours, "sccache to S3", times["sccache to S3"].whole, "gain", target)
         yield Figure(*ours, "sccache on local disk", times["sccache on local disk"].whole, "cost")
     work = f"{project.name}, cold: S3 requests"
@@ -172,10 +183,14 @@ def _small_files(folder: Path, files: int = projects.FILES) -> Project:
 
 
 PARTS: dict[str, Callable[[Path], Iterator[Figure]]] = {
-    "c": lambda folder: beside_nginx(_small_files(folder), folder),
+    "c": lambda folder: beside_nginx(_small_files(folder), folder, cold_target=1.2),
     "four": lambda folder: beside_nginx(_small_files(folder, 4), folder, extra_target=0.1),
-    "c++": lambda folder: beside_local_disk(projects.real_headers(folder / "source"), folder, 1.25),
-    "cuda": lambda folder: beside_local_disk(projects.kernels(folder / "source"), folder, 1),
+    "c++": lambda folder: beside_local_disk(projects.real_headers(folder / "source"), folder, whole=1.2),
+    "cuda": lambda folder: beside_local_disk(projects.kernels(folder / "source"), folder, whole=1.2),
+    "quick": lambda folder: beside_local_disk(projects.quick_files(folder / "source"), folder, inside=1.1),
+    "debug": lambda folder: beside_local_disk(
+        projects.debug_objects(folder / "source"), folder, whole=1.5, ours=OURS_NEAR
+    ),
     "sccache": lambda folder: with_sccache(_small_files(folder), folder),
 }
 

@@ -10,15 +10,12 @@ from testbed.tools import find
 
 
 def main() -> None:
-    tool = find("ccache") or find("sccache")
-    if not (tool and find("cmake") and find("ninja")):
-        sys.exit("The demo needs cmake, ninja, a C++ compiler, and ccache or sccache.")
+    if not (find("cmake") and find("ninja")):
+        sys.exit("The demo needs cmake, ninja and a C++ compiler.")
     project = projects.cuda()
     with tempfile.TemporaryDirectory() as name, Server(Path(name, "server")) as server:
-        print(
-            f"Configuring a small {project.name}, with {tool.name} and a server at {server.url}", flush=True
-        )
-        wrapped = projects.Wrapped(project, Path(name, "checkout"), tool, server.url)
+        print(f"Configuring a small {project.name}, with a server at {server.url}", flush=True)
+        wrapped = projects.Wrapped(project, Path(name, "checkout"), server.url)
         seconds = []
         for title, branch in (
             ("Cold, on main", "main"),

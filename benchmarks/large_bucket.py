@@ -1,4 +1,4 @@
-"""Fills a bucket with a month of builds, as packs and a checkpoint in the first release's formats.
+"""Fills a bucket with a month of builds, as packs and a checkpoint.
 
 Most of it is one project's main branch. The entries that only make up the number are tiny, and lie in as
 many packs as entries of the usual size would fill. Those of the builds that are measured have 60 KB.

@@ -5,20 +5,18 @@ googletest, from Debian's package, and two that pip fetches as source archives.
 """
 
 import argparse
+import itertools
 import os
 import shutil
-import subprocess
 import sys
-import tarfile
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from testbed.jobs import CCACHE, SCCACHE, Job, run, write
+from testbed.jobs import PATH_MODES, Job, run, write
 from testbed.processes import Server
-from testbed.tools import ROOT, googletest, tool
+from testbed.tools import ROOT, googletest, tool, unpack_source
 
-ARCHIVES = ROOT / ".tools/sources"
 CMAKE = 'cmake -G Ninja -S "$SOURCES" -B "$BUILD" -Dgtest_build_samples=ON {} && cmake --build "$BUILD"'
 # The demo's kernels stand beside googletest, since no CUDA project comes as a package.
 WITH_CUDA = """cmake_minimum_required(VERSION 3.20)
@@ -55,18 +53,11 @@ def lay_out_sources(layout: Layout, sources: Path) -> None:
         shutil.copytree(ROOT / "testbed/demo_project", sources / "kernels")
         write(sources, {"CMakeLists.txt": layout.lists})
         return
-    folder = ARCHIVES / layout.project
-    if not list(folder.glob("*.tar.gz")):
-        download = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--dest", folder]
-        subprocess.run(
-            [*download, "--no-binary", layout.project.partition("=")[0], layout.project], check=True
-        )
-    with tarfile.open(next(folder.glob("*.tar.gz"))) as archive:
-        archive.extractall(sources.parent, filter="data")
-    next(sources.parent.iterdir()).rename(sources)
+    sources.parent.mkdir(parents=True)
+    unpack_source(layout.project, sources)
 
 
-def build(server: Server, name: str, which: tuple[str, str], runner: Path) -> dict:
+def build(server: Server, name: str, mode: tuple[str, ...], runner: Path) -> dict:
     layout, sources = LAYOUTS[name], runner / "work/project"
     lay_out_sources(layout, sources)
     (runner / "temp").mkdir()
@@ -75,7 +66,7 @@ def build(server: Server, name: str, which: tuple[str, str], runner: Path) -> di
         k: v for k, v in os.environ.items() if k.startswith("PIP_")
     }
     options = ["--checkout", str(sources)] if layout.start == "temp" else []
-    job = Job(server.url, name, which, runner / layout.start, *options, environment=variables)
+    job = Job(server.url, name, runner / layout.start, *mode, *options, environment=variables)
     try:
         run(["sh", "-c", layout.script], job.checkout, job.environment, timeout=3600)
     finally:
@@ -86,17 +77,15 @@ def build(server: Server, name: str, which: tuple[str, str], runner: Path) -> di
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("layouts", nargs="*", metavar="LAYOUT", help=", ".join(LAYOUTS))
-    parser.add_argument("--tool", choices=["ccache", "sccache"], default="ccache")
     options = parser.parse_args()
-    which = CCACHE if options.tool == "ccache" else SCCACHE
-    print(f"{'on the second runner':<22}{'hits':>6}{'misses':>8}{'rate':>7}  uncacheable")
-    with tempfile.TemporaryDirectory() as folder, Server(Path(folder, "server")) as server:
-        for name in options.layouts or LAYOUTS:
-            build(server, name, which, Path(folder, name, "first"))
-            second = build(server, name, which, Path(folder, name, "a/second-runner"))
-            hits, misses = second["hits"], second["misses"]
-            others = second["uncacheable"] | second["errors"]
-            print(f"{name:<22}{hits:>6}{misses:>8}{hits / (hits + misses):>7.0%}  {others or ''}", flush=True)
+    print(f"{'on the second runner':<40}{'hits':>6}{'misses':>8}{'rate':>7}  uncacheable")
+    for name, mode in itertools.product(options.layouts or LAYOUTS, PATH_MODES):
+        with tempfile.TemporaryDirectory() as folder, Server(Path(folder, "server")) as server:
+            build(server, name, mode, Path(folder, "first"))
+            second = build(server, name, mode, Path(folder, "a/second-runner"))
+        hits, misses, title = second["hits"], second["misses"], " ".join([name, *mode])
+        others = second["uncacheable"] | second["errors"]
+        print(f"{title:<40}{hits:>6}{misses:>8}{hits / (hits + misses):>7.0%}  {others or ''}", flush=True)
 
 
 if __name__ == "__main__":

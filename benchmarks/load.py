@@ -4,7 +4,7 @@ import asyncio
 import json
 import subprocess
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import aiohttp
@@ -19,7 +19,10 @@ CONNECTIONS = 32
 _SCRIPT = """
 local requests, turn = {}, 0
 function init(arguments)
-  for path in io.lines(arguments[1]) do requests[#requests + 1] = wrk.format("GET", path) end
+  for line in io.lines(arguments[1]) do
+    local path, key = line:match("(%S+) ?(%S*)")
+    requests[#requests + 1] = key == "" and wrk.format("GET", path) or wrk.format("POST", path, nil, key)
+  end
 end
 function request()
   turn = turn % #requests + 1
@@ -39,13 +42,16 @@ class Reads(NamedTuple):
     p99_ms: float
 
 
-def read(server: Process, paths: list[str], seconds: int = 2, token: str | None = None) -> Reads:
-    """Fails unless every reply is a hit."""
+def read(
+    server: Process, paths: list[str], seconds: int = 2, token: str | None = None, headers: Iterable[str] = ()
+) -> Reads:
+    """A path may be followed by a space and a body to post. Fails unless every reply has status 200."""
     with tempfile.NamedTemporaryFile("w") as script, tempfile.NamedTemporaryFile("w") as listing:
         print(_SCRIPT, file=script, flush=True)
         print(*paths, sep="\n", file=listing, flush=True)
         command = [tool("wrk"), "-t1", f"-c{CONNECTIONS}", f"-d{seconds}s", "-s", script.name]
         command += ["-H", f"Authorization: Bearer {token}"] if token else []
+        command += [f"-H{header}" for header in headers]
         before = cpu_seconds(server)
         output = subprocess.check_output([*command, server.url, "--", listing.name], text=True)
     requests, duration, p99, failures = json.loads(output.splitlines()[-1])
@@ -60,6 +66,7 @@ def send(
     requests: Iterable[tuple[str, bytes]],
     token: str | None = None,
     at_once: int = CONNECTIONS,
+    headers: Mapping[str, str] | None = None,
 ) -> tuple[float, int]:
     """Gives the server's CPU seconds, and the bytes of the replies. Fails unless each succeeds."""
     waiting = iter(requests)
@@ -67,7 +74,9 @@ def send(
     async def work(session: aiohttp.ClientSession) -> int:
         received = 0
         for path, body in waiting:
-            async with session.request(method, server.url + path, data=body, raise_for_status=True) as reply:
+            async with session.request(
+                method, server.url + path, data=body, headers=headers, raise_for_status=True
+            ) as reply:
                 async for chunk in reply.content.iter_any():
                     received += len(chunk)
         return received

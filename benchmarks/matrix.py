@@ -30,7 +30,6 @@ def measure(folder: Path, url: str, flags: argparse.Namespace) -> Iterator[Figur
             ]
             for leg in legs:
                 stack.enter_context(closing(leg))
-                leg.use(flags.tool)
                 if flags.system == "cmake":
                     leg.configure()
             started = time.monotonic()
@@ -53,7 +52,6 @@ def measure(folder: Path, url: str, flags: argparse.Namespace) -> Iterator[Figur
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tool", choices=["ccache", "sccache"], default="ccache")
     parser.add_argument("--system", choices=list(COMMANDS), default="ninja")
     parser.add_argument("--jobs", type=int, nargs="+", default=[4], help="Each needs about half a core.")
     parser.add_argument("--files", type=int, default=32)

@@ -21,6 +21,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import aiohttp
+import psutil
 import uvloop
 
 from benchmarks import large_bucket
@@ -175,8 +176,8 @@ def upkeep(folder: Path, link: Link) -> Iterator[Figure]:
         yield from process.submit(writing, folder / "whole/data", link.url).result()
 
 
-def upgrading(folder: Path, link: Link) -> Iterator[Figure]:
-    """The bucket is as the first release leaves it, and a replica gives it its first key map."""
+def first_key_map(folder: Path, link: Link) -> Iterator[Figure]:
+    """The bucket has no key map, and a replica gives it its first."""
     replica = replica_on(folder / "first", link.url)
     started = time.perf_counter()
     with replica:
@@ -188,6 +189,28 @@ def upgrading(folder: Path, link: Link) -> Iterator[Figure]:
             yield Figure(work, time.perf_counter() - started, "s")
         yield Figure("Its peak memory", memory(replica, "VmHWM"), "MiB", target=512)
     shutil.rmtree(replica.directory)
+
+
+def filling(folder: Path, link: Link, client) -> Iterator[Figure]:
+    """What a checkpoint is worth. It is hidden by taking its head out of the bucket for a while."""
+
+    def fill() -> tuple[float, float]:
+        with replica_on(folder / "filled", link.url) as replica:
+            wait_for(lambda: "the index has caught up" in replica.log, timeout=7200, interval=0.5)
+            process = psutil.Process(replica.process.pid)
+            return sum(process.cpu_times()[:2]), process.io_counters().write_chars / 1e9
+
+    with_checkpoint = fill()
+    heads = [name for name in listed(client, names.CHECKPOINTS) if name.endswith(names.HEAD)]
+    with contextlib.ExitStack() as restoring:
+        for name in heads:
+            body = client.get_object(Bucket=BUCKET, Key=name)["Body"].read()
+            restoring.callback(client.put_object, Bucket=BUCKET, Key=name, Body=body)
+            client.delete_object(Bucket=BUCKET, Key=name)
+        without = fill()
+    measures = ("CPU to fill the index", "s"), ("Written meanwhile", "GB")
+    for (work, unit), ours, other in zip(measures, with_checkpoint, without, strict=True):
+        yield Figure(work, ours, unit, "without a checkpoint", other, "cost")
 
 
 def listed(client, prefix: str, after: str = "") -> list[str]:
@@ -220,8 +243,11 @@ def measure(options: argparse.Namespace, folder: Path, minio: Minio, link: Link)
         large_bucket.fill(client, BUCKET, options.entries)
     if not listed(client, names.CHECKPOINTS):
         raise RuntimeError(f"the filling of {minio.directory} was cut short: delete it")
+    if options.checkpoints:
+        yield from filling(folder, link, client)
+        return
     if not listed(client, names.KEY_MAPS):
-        yield from upgrading(folder, link)
+        yield from first_key_map(folder, link)
     with recent_packs(client):
         yield from starts(folder, link, options.keys, options.rounds)
         if options.upkeep:
@@ -235,6 +261,7 @@ def main() -> None:
     parser.add_argument("--keys", type=int, default=600, help=f"of a build, up to {BUILD_KEYS}")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--upkeep", action="store_true")
+    parser.add_argument("--checkpoints", action="store_true", help="only fill the index with one and without")
     options, figures = parser.parse_args(), []
     if not 0 < options.keys <= BUILD_KEYS:
         parser.error(f"--keys must be from 1 to {BUILD_KEYS}")

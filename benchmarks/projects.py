@@ -16,6 +16,16 @@ from testbed.tools import SCRIPTS, find, googletest, tool
 
 FILES = 300
 _STANDARD_HEADERS = ("algorithm", "array", "chrono", "deque", "functional", "list", "mutex", "queue")
+_TEMPLATES = """#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+template <int N> struct ItemNUMBER { int value; };
+template <int N> using Table = std::map<std::string, std::vector<ItemNUMBER<N>>>;
+template <int N> int use() { Table<N> table; table["a"].push_back({N}); return table.size(); }
+template <int... N> int use_all(std::integer_sequence<int, N...>) { return (use<N>() + ...); }
+int fNUMBER() { return use_all(std::make_integer_sequence<int, 90>()); }
+"""
 # Runs a command, and writes its seconds into a file.
 _TIMED = 'TIMEFORMAT=%3R; { time "$@" 2>&3; } 3>&2 2>"$0"'
 
@@ -57,6 +67,30 @@ def real_headers(folder: Path, files: int = 150) -> Project:
     return Project(f"{files} C++ files", folder)
 
 
+def quick_files(folder: Path, files: int = 120) -> Project:
+    """Each file reads 40 of 200 small headers, and nothing of the system's."""
+    (folder / "include").mkdir(parents=True)
+    for number in range(200):
+        header = f"#pragma once\nstruct S{number} {{ int a, b; int sum() const {{ return a + b; }} }};\n"
+        (folder / f"include/h{number}.h").write_text(header)
+    for number in range(files):
+        used = random.Random(number).sample(range(200), 40)
+        lines = [f'#include "h{each}.h"' for each in used]
+        lines += [f"int f{number}(S{each} s) {{ return s.sum(); }}" for each in used]
+        (folder / f"f{number}.cpp").write_text("\n".join(lines))
+    _list_for_cmake(folder, "CXX", "cpp")
+    return Project(f"{files} quick C++ files", folder)
+
+
+def debug_objects(folder: Path, files: int = 30) -> Project:
+    """Each object has 20 MiB, most of it the debug information of templates with long names."""
+    folder.mkdir(parents=True)
+    for number in range(files):
+        (folder / f"f{number}.cpp").write_text(_TEMPLATES.replace("NUMBER", str(number)))
+    _list_for_cmake(folder, "CXX", "cpp")
+    return Project(f"{files} debug objects of 20 MiB", folder, ("-DCMAKE_CXX_FLAGS=-g",))
+
+
 def kernels(folder: Path, files: int = 150) -> Project:
     folder.mkdir(parents=True)
     for number in range(files):
@@ -94,13 +128,10 @@ def ninja(build: Path) -> list[object]:
 class Wrapped:
     """A project, configured once through the wrapper. Each build is a job of its own on an empty runner."""
 
-    def __init__(self, project: Project, folder: Path, executable: Path, url: str) -> None:
+    def __init__(self, project: Project, folder: Path, url: str) -> None:
         self._build, self._source, self._report = folder / "build", project.source, folder / "report.json"
         folder.mkdir(parents=True, exist_ok=True)
-        self._environment = builds.plain_environment() | {
-            "PATH": f"{executable.parent}{os.pathsep}{os.environ['PATH']}",
-            "CACHECLIENT_TOOL": executable.name,
-        }
+        self._environment = builds.plain_environment()
         self._run(
             url,
             "configure",

@@ -11,11 +11,14 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+import zstandard
+
 from benchmarks import load
 from benchmarks.figures import Figure, report
 from benchmarks.own_disk import OwnDisk
 from benchmarks.peers import MIB, Nginx
 from cacheserver.protocol import batch
+from cacheserver.protocol.keys import wrapper_key
 from testbed.entries import ac_key, ccache_entry, ccache_key, noise
 from testbed.processes import Minio, Process, Server, new_token, request, wait_for
 
@@ -87,6 +90,72 @@ def beside_nginx(folder: Path) -> Iterator[Figure]:
 
         peer, ours = medians(lambda: load.read(nginx, [path for path, _ in small]).cpu_us, read_batches)
         yield Figure("CPU per 16 KiB entry of a batch", ours, "µs", "nginx per GET", peer, "cost", 1)
+
+
+def lookups(folder: Path) -> Iterator[Figure]:
+    """As an agent asks for a key that it has not prefetched: a batch of one, with a token and a chain."""
+    token = new_token(key_file := folder / "key", "--project", "p", "--write", "main")
+    keys = [wrapper_key("result", ac_key(number)[3:]) for number in range(MANY_THOUSANDS * 1000)]
+    route = "/api/v1/batch/p/12.4/refs/pull/1?pending=1"
+    with (
+        Nginx(folder / "nginx") as nginx,
+        Server(folder / "memory", "--auth-key-file", key_file) as server,
+        Server(folder / "disk", "--auth-key-file", key_file, "--memory-size", "0") as from_disk,
+    ):
+        for each, stored in ((nginx, keys[:1000]), (server, keys[:1000]), (from_disk, keys)):
+            load.send(each, "PUT", ((f"/cache/{SCOPE}/{key}", noise(key, 64 * KIB)) for key in stored), token)
+
+        def look_up(each: Server, asked: list[str], *headers: str) -> float:
+            before = each.metric("sent_bytes_total", token=admin)
+            reads = load.read(
+                each, [f"{route} {key}" for key in asked], 2, token, [*headers, "Accept-Encoding: zstd"]
+            )
+            if (each.metric("sent_bytes_total", token=admin) > before) != (asked[0] == keys[0]):
+                raise RuntimeError("the lookups did not find what they should")
+            return reads.cpu_us
+
+        admin = new_token(key_file, "--metrics")
+        cases = {
+            "from memory": lambda: look_up(server, keys[:1000]),
+            "from memory, through aiohttp": lambda: look_up(server, keys[:1000], "Upgrade: none"),
+            "from disk": lambda: look_up(from_disk, keys[:1000]),
+            "from disk, with a lookup in the index": lambda: look_up(from_disk, keys),
+            "that is absent": lambda: look_up(server, keys[1000:2000]),
+        }
+        paths = [f"/cache/{SCOPE}/{key}" for key in keys[:1000]]
+        peer, *ours = medians(lambda: load.read(nginx, paths).cpu_us, *cases.values())
+        yield from rest_of_a_job(from_disk, keys, token)
+    for case, cpu in zip(cases, ours, strict=True):
+        work, target = f"CPU per batch of one 64 KiB entry {case}", None if "aiohttp" in case else 2
+        yield Figure(work, cpu, "µs", "nginx per GET", peer, "cost", target)
+
+
+def rest_of_a_job(server: Server, keys: list[str], token: str) -> Iterator[Figure]:
+    """There are too many keys to remember, so each is looked up in the index."""
+    scope, numbers = "p/12.4/refs/pull/1", itertools.count()
+    groups = [keys[start : start + 125] for start in range(0, len(keys), 125)]
+
+    def post(path: str, bodies: list[bytes]) -> float:
+        return load.send(server, "POST", [(path, body) for body in bodies], token, 4)[0] / len(keys) * 1e6
+
+    def store() -> float:
+        names = [wrapper_key("result", ac_key(("new", next(numbers)))[3:]) for _ in range(300)]
+        puts = [
+            (f"/cache/{SCOPE}/{key}", zstandard.compress(noise(key, 64 * KIB).hex().encode()))
+            for key in names
+        ]
+        return (
+            load.send(server, "PUT", puts, token, headers={"Content-Encoding": "zstd"})[0] / len(puts) * 1e6
+        )
+
+    prefetched, used, stored = medians(
+        lambda: post(f"/api/v1/batch/{scope}?prefetch=1", list(map(batch.encode_keys, groups))),
+        lambda: post(f"/api/v1/used/{scope}", [json.dumps({"hits": group}).encode() for group in groups]),
+        store,
+    )
+    yield Figure("CPU per prefetched 64 KiB entry from disk", prefetched, "µs")
+    yield Figure("CPU per key that a job reports as used", used, "µs")
+    yield Figure("CPU per store of 128 KiB that comes as 64 KiB of zstd", stored, "µs")
 
 
 def beside_minio(folder: Path) -> Iterator[Figure]:
@@ -161,6 +230,7 @@ def busy_p99(server: Server, paths: list[str]) -> float:
 
 
 PARTS = {
+    "lookups": lookups,
     "nginx": beside_nginx,
     "minio": beside_minio,
     "pressure": under_pressure,

@@ -5,6 +5,7 @@ stays under 150 MiB however much is queued.
 """
 
 import argparse
+import random
 import signal
 import statistics
 import sys
@@ -14,20 +15,22 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
+from cacheclient.compile.inputs.receipt import Needs, Receipt
+from cacheclient.link import requests
+from cacheclient.link.framing import Connection
 from cacheserver.protocol.units import format_size, parse_size
 from testbed.entries import sccache_key as key
 from testbed.gateway import Gateway
-from testbed.processes import Server, free_port
+from testbed.processes import Server, free_port, wait_for
 from testbed.runner import COMPILE, PARALLEL, Runner, StartedJob
 from testbed.tools import in_environment, tool
 
 MIB = 1 << 20
 
 
-def start_and_stop(folder, server, name, version, rounds):
-    """Nothing but the server and the tool is given, so finding the scope and nvcc's version is timed too."""
+def start_and_stop(folder, server, rounds):
+    """Nothing but the server is given, so finding the scope and nvcc's version is timed too."""
     with closing(Runner(folder, server.url)) as runner:
-        runner.use(name, version)
         for given in ("PROJECT", "BRANCH", "CUDA"):
             del runner.environment[f"CACHECLIENT_{given}"]
         runner.environment["CUDACXX"] = str(tool("nvcc", "12.6"))
@@ -41,7 +44,7 @@ def start_and_stop(folder, server, name, version, rounds):
             runner.build([], "--strict")
             runs.append(time.perf_counter() - started)
     pair, run = statistics.median(pairs), statistics.median(runs)
-    print(f"{name} {version}: start + stop {pair:.3f} s (target < 1), run of an empty command {run:.3f} s")
+    print(f"start + stop {pair:.3f} s (target < 1), run of an empty command {run:.3f} s")
     return pair < 1
 
 
@@ -70,6 +73,36 @@ def full_queue(folder, entries, large_bytes):
         f"with {dropped} entries and {format_size(large_bytes)} queued"
     )
     return peak < 150 * MIB
+
+
+def many_headers(folder, server, files, headers=3000):
+    """Misses as a launcher reports them. Each source reads about the same headers, and a few of its own."""
+    names = [f"\x01checkout\x01/include/part{number % 50}/header{number}.h" for number in range(2 * headers)]
+    with closing(Runner(folder, server.url, "headers")) as runner:
+        job = runner.start()
+        connection = Connection.to(job.record["address"], job.record["secret"], 60)
+        for number in range(files):
+            ids = [*range(headers - 20), *random.Random(number).sample(range(headers, 2 * headers), 20)]
+            name, listed = f"{number:040x}", "\n".join([f"f{number}.cpp", *map(names.__getitem__, ids)])
+            receipt = Receipt(name, Needs(listed, "", ()), name, (), "", listed, checksum=name).encode()
+            new = [] if number else [(place, "abcd", header) for place, header in enumerate(names)]
+            note = requests.Note(f"f{number}.cpp", "abcd", name[-6:], "profile", {"compiler": "ab"}, new, ids)
+            connection.send(
+                requests.Missed("cpu", name, receipt, requests.Stored(40, False, 9), 9, note, False)
+            )
+            connection.write(name.encode())
+            connection.receive()
+        wait_for(lambda: job.transfers().uploaded >= 2 * files, timeout=600)
+        peak, started = peak_memory(job), time.perf_counter()
+        held = sum(path.stat().st_size for path in job.folder.rglob("*") if path.is_file())
+        uploaded = job.stop()["transfers"]["uploaded_bytes"]
+        seconds = time.perf_counter() - started
+    print(
+        f"{files} misses of {headers} headers: the agent has {peak / MIB:.0f} MiB at most (target < 150), "
+        f"its folder {held / MIB:.1f} MiB (< 100), and stop takes {seconds:.1f} s (< 2); "
+        f"{uploaded // files} bytes are uploaded for each"
+    )
+    return peak < 150 * MIB and held < 100 * MIB and seconds < 2
 
 
 def warm_job(folder, server, entries):
@@ -179,12 +212,12 @@ def main():
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, Server(Path(folder, "server")) as server:
         met = [
-            start_and_stop(folder, server, "ccache", "4.14", options.rounds),
-            start_and_stop(folder, server, "sccache", "0.16", options.rounds),
+            start_and_stop(folder, server, options.rounds),
             one_file(folder, server),
             outage(folder, server),
             slowness(folder, server),
             lost_agent(folder, server),
+            many_headers(folder, server, 20_000),
             full_queue(folder, options.entries, options.large),
         ]
         warm_job(folder, server, 2000)

@@ -1,3 +1,3 @@
-"""A compile cache server for ccache and sccache."""
+"""A compile cache server."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -72,8 +72,12 @@ class Gateway:
 
     def lookups(self):
         """The keys that a compile waited for."""
-        batches = self.seen("/api/v1/batch/")
-        return [body.decode() for line, _, body in batches if "prefetch=1" not in line and b"~" not in body]
+        asked = [
+            body.decode()
+            for line, _, body in self.seen("/api/v1/batch/")
+            if "prefetch=1" not in line and ",only" not in line
+        ]
+        return [keys for keys in asked if "~meta" not in keys]
 
     def close(self):
         self.closed.set()
@@ -121,7 +125,8 @@ class _Handler(BaseHTTPRequestHandler):
             path = urlsplit(self.path)._replace(scheme="", netloc="").geturl()
             behind.request(self.command, path, body, dict(self.headers))
             response = behind.getresponse()
-            self.reply(response.status, response.read(), fault)
+            own = [header for header in response.getheaders() if header[0].startswith("Cacheserver-")]
+            self.reply(response.status, response.read(), fault, own)
             behind.close()
 
     do_GET = do_PUT = do_POST = do_DELETE = relay
@@ -153,8 +158,10 @@ class _Handler(BaseHTTPRequestHandler):
                 other[ready[0]].sendall(data)
         self.close_connection = True
 
-    def reply(self, status, body, fault=None):
+    def reply(self, status, body, fault=None, headers=()):
         self.send_response(status)
+        for name, value in headers:
+            self.send_header(name, value)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         if fault == "cut":

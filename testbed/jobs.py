@@ -1,4 +1,4 @@
-"""A real `cacheclient` job around real tools, and what each compile in it came to."""
+"""A real `cacheclient` job around real compilers, and what each compile in it came to."""
 
 import json
 import os
@@ -13,7 +13,7 @@ from testbed.tools import SCRIPTS, tool
 
 CCACHE, OLD_CCACHE = ("ccache", "4.14"), ("ccache", "4.7.5")
 SCCACHE, OLD_SCCACHE = ("sccache", "0.16"), ("sccache", "0.11")
-BOTH_TOOLS = [CCACHE, SCCACHE]
+PATH_MODES = [(), ("--portable-paths",)]
 ALL_TOOLS = [CCACHE, OLD_CCACHE, SCCACHE, OLD_SCCACHE]
 
 
@@ -60,26 +60,25 @@ class Outcome(NamedTuple):
 
     @property
     def kind(self):
-        """One word. sccache counts each step of nvcc, and a miss in any of them is a miss."""
+        """One word."""
         kinds = {"error": self.errors, "uncacheable": self.uncacheable, "miss": self.misses, "hit": self.hits}
         return next((kind for kind, counts in kinds.items() if counts), "plain")
 
 
 class Job:
-    def __init__(self, server_url, project, which, checkout, *options, branch="main", environment=None):
-        """`which` is a tool's name and version, or the path of a stand-in for it."""
-        self.which, self.checkout, self.summary = which, checkout, None
-        program = which if isinstance(which, Path) else tool(*which)
-        # Only this one of the tool's versions is on PATH before the others.
+    def __init__(self, server_url, project, checkout, *options, branch="main", environment=None, tools=()):
+        """`tools` are the names and versions of stock tools that go first on PATH."""
+        self.options, self.checkout, self.summary = options, checkout, None
         self.own = checkout.parent / f"job-{time.monotonic_ns()}"
         self.own.mkdir()
-        (self.own / program.name).symlink_to(program)
+        for name, version in tools:
+            (self.own / name).symlink_to(tool(name, version))
         checkout.mkdir(exist_ok=True)
         (checkout / ".git").mkdir(exist_ok=True)
         self.outside = clean_environment() | (environment or {})
         self.outside["PATH"] = f"{self.own}:{self.outside['PATH']}"
         command = [SCRIPTS / "cacheclient", "start", "--format", "env-file", "--server", server_url]
-        command += ["--tool", program.name, "--project", project, "--branch", branch, *options]
+        command += ["--project", project, "--branch", branch, *options]
         self.started = run(command, checkout, self.outside)
         exported = dict(line.split("=", 1) for line in self.started.stdout.splitlines())
         self.environment = {name: value for name, value in (self.outside | exported).items() if value}

@@ -31,7 +31,7 @@ class Leg(Runner):
         compiler = Path(directory).parent / "slow-compiler/gcc"
         if not compiler.exists():
             script(compiler, _COMPILER.replace("exec gcc", "exec /usr/bin/gcc"))
-        self.environment["CC"] = str(compiler)
+        self.environment |= {"CC": "gcc", "PATH": f"{compiler.parent}:{self.environment['PATH']}"}
         self.set_seconds(seconds)
         (self.directory / ".git").mkdir()
         names = [name[:-2] for name in self.sources(*(f"part{number}" for number in range(files)))]

@@ -1,4 +1,4 @@
-"""A CI runner that has only `cacheclient`, the tools and the compilers."""
+"""A CI runner that has only `cacheclient` and the compilers."""
 
 import base64
 import http.client
@@ -15,7 +15,7 @@ from pathlib import Path
 import psutil
 
 from cacheclient.job import control
-from cacheclient.job.record import load_job
+from cacheclient.job.state import load_job
 from testbed.entries import noise
 from testbed.tools import SCRIPTS, tool
 
@@ -51,9 +51,10 @@ class Runner:
         self.directory = Path(directory)
         self.directory.mkdir(parents=True, exist_ok=True)
         self.temporary = Path(tempfile.mkdtemp(prefix="runner"))  # Short enough for a socket's path.
+        self.temporary.chmod(0o755)  # So that the shims of root's jobs can lie there.
         self.command = [SCRIPTS / "cacheclient"]
         self.environment = {
-            "PATH": os.pathsep.join([str(SCRIPTS), str(tool("ccache", "4.14").parent), os.defpath]),
+            "PATH": os.pathsep.join([str(SCRIPTS), os.defpath]),
             "HOME": str(self.temporary),
             "TMPDIR": str(self.temporary),
             "CACHECLIENT_SERVER": server_url,
@@ -63,11 +64,12 @@ class Runner:
         }
 
     def use(self, name, version=None):
+        """Has the jobs trust a stock tool."""
         folder = self.temporary / "bin"
         folder.mkdir(exist_ok=True)
         (folder / name).symlink_to(tool(name, version))
         self.environment["PATH"] = os.pathsep.join([str(folder), self.environment["PATH"]])
-        self.environment["CACHECLIENT_TOOL"] = name
+        self.environment |= {"CACHECLIENT_TOOL": name, "CACHECLIENT_TRUST_TOOL": "true"}
 
     def popen(self, *arguments, **variables):
         return subprocess.Popen(

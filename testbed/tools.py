@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tarfile
 import unittest
 from functools import cache
 from pathlib import Path
@@ -59,6 +60,17 @@ def in_environment(environment, name):
 
 def googletest():
     return GOOGLETEST if GOOGLETEST.is_dir() else missing("googletest's source", _DEBIAN)
+
+
+def unpack_source(requirement, destination):
+    """Unpacks a Python package's source archive, such as `lz4==4.3.3`, which pip fetches once."""
+    folder = TOOLS / "sources" / requirement
+    if not list(folder.glob("*.tar.gz")):
+        download = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps", "--dest", folder]
+        subprocess.run([*download, "--no-binary", requirement.partition("=")[0], requirement], check=True)
+    with tarfile.open(next(folder.glob("*.tar.gz"))) as archive:
+        archive.extractall(destination.parent, filter="data")
+        (destination.parent / archive.getnames()[0].partition("/")[0]).rename(destination)
 
 
 def _version_text(path):

@@ -25,6 +25,7 @@ class Grant:
     write_globs: tuple[str, ...] = ()
     anonymous_projects: frozenset[str] = frozenset()  # A token never reads less than no token does.
     run: str | None = None  # The only pipeline run that it may write; "" is none, and None is any.
+    expires_at: int = 0
 
     def reads(self, project: str) -> bool:
         return self.admin or project == self.project or project in self.anonymous_projects
@@ -40,6 +41,12 @@ class Grant:
             name, ref = run
             return self.run in (None, name) and matches_ref(ref, self.write_globs)
         return False
+
+    def vouches_for(self, scope: Scope) -> bool:
+        """Whether the job writes a branch or a tag, and so runs no code that just anybody may propose."""
+        run = split_run_ref(scope.ref)
+        ref = run[1] if run else scope.ref
+        return self.admin or (self.writes(scope) and ref.startswith((BRANCH_PREFIX, "refs/tags/")))
 
 
 def matches_ref(ref: str, globs: tuple[str, ...]) -> bool:

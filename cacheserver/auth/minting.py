@@ -5,7 +5,7 @@ import json
 import logging
 from collections.abc import Mapping
 
-from cacheserver.auth.gate import Gate
+from cacheserver.auth.authenticator import Authenticator
 from cacheserver.auth.issuers import Issuer, verify_id_token
 from cacheserver.auth.rules import Claims, OidcRule
 from cacheserver.auth.tokens import Token, format_time, sign
@@ -18,23 +18,27 @@ log = logging.getLogger(__name__)
 class Mint:
     """Each method returns a token and its signed text."""
 
-    def __init__(self, gate: Gate, rules: Mapping[str, tuple[OidcRule, ...]]) -> None:
-        self._gate, self._rules = gate, rules
+    def __init__(self, authenticator: Authenticator, rules: Mapping[str, tuple[OidcRule, ...]]) -> None:
+        self._authenticator, self._rules = authenticator, rules
         self._issuers = {
-            rule.issuer: Issuer(rule.issuer, gate.clock) for some in rules.values() for rule in some
+            rule.issuer: Issuer(rule.issuer, authenticator.clock) for some in rules.values() for rule in some
         }
 
     async def exchange(self, project: str, id_token: str) -> tuple[Token, str]:
-        self._gate.require_keyring()
+        self._authenticator.require_keyring()
         rules = self._rules.get(project)
         if not rules:
             raise ForbiddenError(
                 f'project {project} has no OIDC rule: add [[projects."{project}".oidc]] to the config file'
             )
         issuers = {rule.issuer: self._issuers[rule.issuer] for rule in rules}
-        issuer, claims = await verify_id_token(id_token, issuers, self._gate.clock())
+        issuer, claims = await verify_id_token(id_token, issuers, self._authenticator.clock())
         rule = _choose(project, [rule for rule in rules if rule.issuer == issuer.url], claims)
-        ref, now, keyring = rule.writable_ref(claims), self._gate.clock(), self._gate.require_keyring()
+        ref, now, keyring = (
+            rule.writable_ref(claims),
+            self._authenticator.clock(),
+            self._authenticator.require_keyring(),
+        )
         writes = (ref,) if ref else ()
         token = Token(_job_id(claims), int(now + rule.ttl), "project", project, writes, rule.run(claims))
         if keyring.revokes(token.id):
@@ -47,12 +51,12 @@ class Mint:
         return token, sign(token, keyring.signing_key(now))
 
     def derive(self, authorization: str | None, project: str, ref: str, ttl: float) -> tuple[Token, str]:
-        parent, key = self._gate.identify(authorization)
+        parent, key = self._authenticator.identify(authorization)
         if not parent.grant().writes(Scope(project, "cpu", ref)):
             raise ForbiddenError(
                 f"token {parent.id} may not write {ref} in {project}, so it cannot pass that on"
             )
-        token = parent.derive(project, ref, int(self._gate.clock() + ttl))
+        token = parent.derive(project, ref, int(self._authenticator.clock() + ttl))
         _log(token, f"token {parent.id}")
         # With the parent's key, not the newest: retiring that key must end the parent's children too.
         return token, sign(token, key)

@@ -3,8 +3,12 @@
 claims ::= {"v": 1, "jti": id, "exp": unix time, "role": "admin" | "metrics" | "project",
             "project": name, "write": [ref glob], "run": name}
 "project" and "write" come with the role "project" only, and "run" only with a token for one CI job.
+
+A browser's cookie has the same form, and is signed with a secret derived from the key. So it expires and is
+revoked with its token, holds on every replica, and is no token.
 """
 
+import hmac
 import secrets
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -42,7 +46,8 @@ class Token:
 
     def grant(self, anonymous_projects: frozenset[str] = frozenset()) -> Grant:
         admin, metrics = self.role == "admin", self.role != "project"
-        return Grant(admin, metrics, self.project, self.id, self.write_globs, anonymous_projects, self.run)
+        rights = self.project, self.id, self.write_globs, anonymous_projects, self.run
+        return Grant(admin, metrics, *rights, self.expires_at)
 
     def derive(self, project: str, ref: str, expires_at: int) -> "Token":
         """A token for one ref, which the caller has checked that this one writes."""
@@ -59,16 +64,16 @@ def format_time(seconds: float) -> str:
     return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M:%S} UTC"
 
 
-def sign(token: Token, key: Key) -> str:
+def sign(token: Token, key: Key, *, is_cookie: bool = False) -> str:
     claims: dict[str, object] = {"v": _VERSION, "jti": token.id, "exp": token.expires_at, "role": token.role}
     if token.role == "project":
         claims |= {"project": token.project, "write": list(token.write_globs)}
     if token.run is not None:
         claims["run"] = token.run
-    return jwt.encode(claims, key.material, _ALGORITHM, {"kid": key.id})
+    return jwt.encode(claims, _secret(key, is_cookie), _ALGORITHM, {"kid": key.id})
 
 
-def verify(text: str, keyring: Keyring, now: float) -> tuple[Token, Key]:
+def verify(text: str, keyring: Keyring, now: float, *, is_cookie: bool = False) -> tuple[Token, Key]:
     """The token and the key that signed it. No error's text quotes anything that is not verified."""
     if len(text) > MAX_TOKEN_BYTES:
         raise UnauthorisedError(_NOT_A_TOKEN)
@@ -81,7 +86,7 @@ def verify(text: str, keyring: Keyring, now: float) -> tuple[Token, Key]:
             raise UnknownKeyError(
                 "the token's key is not in this server's key file: it is retired, or another's"
             )
-        claims = jwt.decode(text, key.material, [_ALGORITHM], options={"verify_exp": False})
+        claims = jwt.decode(text, _secret(key, is_cookie), [_ALGORITHM], options={"verify_exp": False})
     except jwt.InvalidSignatureError:
         raise UnauthorisedError("the token's signature is wrong: it was changed, or cut short") from None
     except MALFORMED:
@@ -101,6 +106,10 @@ def read_unverified(text: str) -> tuple[Token, object]:
     except MALFORMED:
         raise UnauthorisedError(_NOT_A_TOKEN) from None
     return _from_claims(parts["payload"]), parts["header"].get("kid")
+
+
+def _secret(key: Key, is_cookie: bool) -> bytes:
+    return hmac.digest(key.material, b"cacheserver cookie", "sha256") if is_cookie else key.material
 
 
 def _from_claims(claims: dict[str, Any]) -> Token:

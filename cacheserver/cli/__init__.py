@@ -30,4 +30,4 @@ class _Commands(click.Group):
 )
 @click.version_option(__version__, message="cacheserver %(version)s")
 def main() -> None:
-    """A compile cache server for ccache and sccache."""
+    """A compile cache server."""

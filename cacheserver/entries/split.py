@@ -15,6 +15,12 @@ from cacheserver.protocol.keys import Form
 
 _SAMPLE_SIZE = 4096
 _MAX_MOVED_IN_MEMORY = 8 << 20
+_KINDS: dict[Form, Kind] = {
+    "meta": Kind.META,
+    "receipts": Kind.MANIFEST,
+    "piece": Kind.MANIFEST,
+    "device": Kind.MANIFEST,
+}
 
 
 class Parsed(NamedTuple):
@@ -41,7 +47,7 @@ def parse(key: str, form: Form, read: Read, size: int) -> Parsed:
         or not envelope.fits(layout.runs, size)
         or sum(run.size for run in layout.runs[1:]) > _MAX_MOVED_IN_MEMORY
     ):
-        layout = envelope.whole(size, Kind.META if form == "meta" else Kind.RESULT)
+        layout = envelope.whole(size, _KINDS.get(form, Kind.RESULT))
     compress = not layout.compressed and _looks_compressible(read, *layout.runs[0])
     return Parsed(key, size, layout, envelope.cut(layout.runs, read, size), compress)
 

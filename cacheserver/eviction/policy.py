@@ -9,7 +9,7 @@ from cacheserver.eviction.columns import Columns
 FETCH_MS = 30
 FETCH_BYTES_PER_MS = 80_000
 
-# Milliseconds saved for each byte kept. Real compiles rarely pass the upper bound, and a claim beyond it
+# Milliseconds saved for each byte kept. Real compiles rarely pass the upper bound, and a time beyond it
 # buys no more time on disk.
 MIN_DENSITY, MAX_DENSITY = 2.0**-23, 1.0
 

@@ -85,11 +85,11 @@ class BlobFiles:
     def write(self, digest: bytes, blob: bytes) -> None:
         path = self.path(digest)
         try:
-            file = os.open(path, _WRITE, 0o644)
+            file = os.open(path, _WRITE, 0o600)
         except OSError:  # The folder is gone, or a damaged file is in the way.
             self.remove(digest)
             self.create()
-            file = os.open(path, _WRITE, 0o644)
+            file = os.open(path, _WRITE, 0o600)
         try:
             written = os.write(file, blob)
             while written < len(blob):

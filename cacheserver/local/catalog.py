@@ -59,7 +59,7 @@ class Catalog:
         """
         step = self._database.batch_rows * (5 if ordered else 1)
         for start in range(0, len(table.rows), step):
-            await self._disk.claim(0, long_lived=True)  # Blobs make way for the index.
+            await self._disk.reserve(0, long_lived=True)  # Blobs make way for the index.
             await self._insert(table, table.rows[start : start + step], step)
 
     async def mark(self, pack_ids: Sequence[int], state: PackState) -> None:
@@ -141,7 +141,7 @@ class Catalog:
         """Moves records from the backlog to the pack that now holds them.
 
         The pack's rows count before the backlog's are removed, so a kill here costs a second upload.
-        It claims no room: on a full disk, this is what lets blobs be evicted.
+        It reserves no room: on a full disk, this is what lets blobs be evicted.
         """
         try:
             await self._move_to_pack(pack, scopes, records)

@@ -3,7 +3,9 @@
 import contextlib
 import logging
 import os
+import re
 import sqlite3
+import stat
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,6 +16,10 @@ from cacheserver.model.errors import SetupError
 log = logging.getLogger(__name__)
 
 FORMAT = 1
+
+_OURS = re.compile(
+    r"FORMAT|lock|index\.sqlite.*|blobs|incoming|eviction\.state.*|trace|history(\.jobs|\.new)?|job-reports"
+)
 
 
 class DataDirectory:
@@ -27,6 +33,7 @@ class DataDirectory:
         self.eviction = root / "eviction.state"
         self.trace = root / "trace"
         self.history = root / "history"
+        self.jobs = root / "job-reports"
 
     def check_format(self) -> bool:
         """Whether the directory has been used. Raises SetupError unless this version can use it."""
@@ -43,11 +50,12 @@ class DataDirectory:
         """Holds the lock. The system releases it however the process ends."""
         lock = filelock.FileLock(self.root / "lock", blocking=False)
         try:
-            self.root.mkdir(parents=True, exist_ok=True)
+            self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
             lock.acquire()
             if not self.check_format():
                 self._refuse_foreign_files()
                 self.format.write_text(f"{FORMAT}\n")
+            self._keep_private()
             # The folder itself stays, since a full file system could not make it again.
             self.incoming.mkdir(exist_ok=True)
             for leftover in self.incoming.iterdir():
@@ -76,10 +84,18 @@ class DataDirectory:
         self.eviction.unlink(missing_ok=True)
         self.index.replace(self.damaged_index)
 
+    def _keep_private(self) -> None:
+        """Shuts other users out of what is ours, and out of the folder itself unless it holds more."""
+        found = [path for path in self.root.iterdir() if path.name != "lost+found"]
+        private = [path for path in found if _OURS.fullmatch(path.name)]
+        for path in private + [self.root] * (private == found):
+            with contextlib.suppress(OSError):  # A volume's top folder may be another user's.
+                path.chmod(stat.S_IMODE(path.stat().st_mode) & 0o7700)
+
     def _refuse_foreign_files(self) -> None:
         if self.index.exists():
             return
-        for path in (self.blobs, self.incoming, self.trace, self.history):
+        for path in (self.blobs, self.incoming, self.trace, self.history, self.jobs):
             if path.exists():
                 raise SetupError(f"--data-dir: {path} is not cacheserver's, and would be overwritten")
 

@@ -5,7 +5,7 @@ import contextlib
 import shutil
 import sqlite3
 import threading
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Container, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -21,7 +21,7 @@ from cacheserver.local.residents import EvictedKeys, Residents
 from cacheserver.model.errors import DiskFullError, UnavailableError
 from cacheserver.model.limits import WAIT_SECONDS
 from cacheserver.model.records import UNPUBLISHED, Content, PackState, Record
-from cacheserver.model.threads import in_thread
+from cacheserver.model.threads import in_thread, to_its_end
 from cacheserver.protocol.units import format_size
 from cacheserver.settings.server import Settings
 from cacheserver.telemetry.metrics import Metrics
@@ -109,7 +109,7 @@ class Disk:
         if self._ceiling is not None:
             self._set_ceiling(max(self._ceiling, self._what_fits()))
 
-    async def claim(self, room: int, long_lived: bool) -> None:
+    async def reserve(self, room: int, long_lived: bool) -> None:
         """Makes room, and holds it until `release`."""
         if not long_lived and self._incoming[0] + room > self._short_limit:
             raise UnavailableError(
@@ -137,6 +137,17 @@ class Disk:
                 return work()
 
         return await in_thread(guarded)
+
+    async def finish_writing(self, work: Awaitable[None]) -> None:
+        """The same for work that awaits its writes."""
+
+        def fail(error: OSError) -> None:
+            raise error
+
+        try:
+            await to_its_end(work)
+        except OSError as error:
+            await self.write_in_thread(partial(fail, error))
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[None]:
@@ -175,7 +186,7 @@ class Disk:
         self._once_counted.append(effect)
 
     def keep(self, content: Content, blob: bytes | Path, compile_ms: int, traits: int) -> bool:
-        """Puts a blob on disk, in room that has been claimed, and says whether it is new. A file is moved."""
+        """Puts a blob on disk, in reserved room, and says whether it is new. A file is moved."""
         digest, now = content.digest, self._clock()
         slot = self._index.slot_of(digest)
         if slot is None:

@@ -116,4 +116,4 @@ class Lookups:
 
 def preference(found: Found) -> tuple[object, ...]:
     """Of several copies of one record, the one that stays longest."""
-    return found.record.rank, found.published_at or float("inf"), found.record.pack
+    return found.record.precedence, found.published_at or float("inf"), found.record.pack

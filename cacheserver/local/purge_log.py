@@ -65,6 +65,6 @@ class PurgeLog:
                 await self._disk.change(write)
             except DiskFullError:
                 with contextlib.suppress(UnavailableError):
-                    await self._disk.claim(0, long_lived=True)  # Evicts, if that can help.
+                    await self._disk.reserve(0, long_lived=True)  # Evicts, if that can help.
                 await self._disk.change(write)
             self._unsaved.pop(name, None)

@@ -1,52 +1,56 @@
-"""A file on its way in, whose room on disk is claimed as it grows."""
+"""A file on its way in, whose room on disk is reserved as it grows."""
 
+import contextlib
 from functools import partial
-from io import FileIO
 from pathlib import Path
 from typing import Self
+
+import aiofiles
+import aiofiles.os
+from aiofiles.threadpool.binary import AsyncFileIO
 
 from cacheserver.entries import split
 from cacheserver.local.disk import Disk
 from cacheserver.model.errors import UnavailableError
 from cacheserver.model.records import Content
-from cacheserver.model.threads import in_thread
+from cacheserver.model.threads import to_its_end
 from cacheserver.protocol.keys import Form
 
 
 class Spool:
-    """Room is claimed for bytes that have come, so that a declared size alone evicts nothing."""
+    """Room is reserved for bytes that have come, so that a declared size alone evicts nothing."""
 
     def __init__(self, disk: Disk, long_lived: bool) -> None:
         self._disk = disk
         self._long_lived = long_lived
-        self._claimed = 0
-        self._file: FileIO | None = None
+        self._reserved = 0
+        self._file: AsyncFileIO | None = None
         self.path = disk.files.incoming_path()
         self.size = 0
 
     async def __aenter__(self) -> Self:
         try:
-            await self._disk.write_in_thread(self._create)
+            await self._disk.finish_writing(self._create())
         except BaseException:
-            await in_thread(self._discard)
+            await to_its_end(self._discard())
             raise
         return self
 
     async def __aexit__(self, *_: object) -> None:
         try:
-            await in_thread(self._discard)
+            await to_its_end(self._discard())
         finally:
             self.release()
 
     async def write(self, data: bytes) -> None:
-        await self._claim(self._disk.files.room(self.size + len(data)) - self._claimed)
+        await self._reserve(self._disk.files.room(self.size + len(data)) - self._reserved)
         self.size += len(data)
-        await self._disk.write_in_thread(partial(self._append, data))
+        await self._disk.finish_writing(self._append(data))
 
     def release(self) -> None:
         """Call it as soon as the file has become a blob, so that its room is not counted twice."""
-        self._disk.release(self._claimed, self._long_lived)
-        self._claimed = 0
+        self._disk.release(self._reserved, self._long_lived)
+        self._reserved = 0
 
     async def make_blob(self, key: str, form: Form) -> Content:
         """Checks the entry in the file, and leaves its blob there."""
@@ -57,28 +61,29 @@ class Spool:
 
     async def _compress(self, parsed: split.Parsed) -> Content | None:
         try:
-            await self._claim(self._claimed)
+            await self._reserve(self._reserved)
         except UnavailableError:
             return None  # No room for both forms at once.
         scratch = self._disk.files.incoming_path()
         return await self._disk.write_in_thread(partial(_compress_file, parsed, self.path, scratch))
 
-    def _create(self) -> None:
-        self._file = self.path.open("wb", buffering=0)
+    async def _create(self) -> None:
+        self._file = await aiofiles.open(self.path, "wb", buffering=0)
 
-    def _append(self, data: bytes) -> None:
+    async def _append(self, data: bytes) -> None:
         assert self._file
         while data:
-            data = data[self._file.write(data) :]
+            data = data[await self._file.write(data) :]
 
-    def _discard(self) -> None:
+    async def _discard(self) -> None:
         if self._file:
-            self._file.close()
-            self.path.unlink(missing_ok=True)
+            await self._file.close()
+            with contextlib.suppress(FileNotFoundError):  # It has become a blob.
+                await aiofiles.os.unlink(self.path)
 
-    async def _claim(self, room: int) -> None:
-        await self._disk.claim(room, self._long_lived)
-        self._claimed += room
+    async def _reserve(self, room: int) -> None:
+        await self._disk.reserve(room, self._long_lived)
+        self._reserved += room
 
 
 def _parse_file(key: str, form: Form, path: Path, size: int) -> split.Parsed:

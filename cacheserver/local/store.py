@@ -78,6 +78,9 @@ class LocalStore:
         """For any thread but the event loop's."""
         return open(self._files.path(digest), "rb")
 
+    async def projects(self) -> set[str]:
+        return {scope.project async for _, scope in all_scopes(self._database, self._index)}
+
     async def matching(self, purge: Purge) -> AsyncIterator[tuple[Scope, Record]]:
         """The entries that a purge would hide."""
 
@@ -204,7 +207,7 @@ class LocalStore:
         """The size may have been lowered, the index may have grown, or the file system filled up."""
         await self._disk.measure()
         if self._disk.residents.loaded.is_set():
-            await self._disk.claim(0, long_lived=True)
+            await self._disk.reserve(0, long_lived=True)
 
     async def trim_index(self) -> None:
         await self._sweeper.trim_short_lived()
@@ -247,8 +250,8 @@ class LocalStore:
                 self._disk.drop(content.digest)
 
     async def _commit(self, work: Callable[[], T], record: Record, blob: bytes | Spool | None) -> T:
-        room = self._files.room(len(blob)) if isinstance(blob, bytes) else 0  # A spool has claimed its own.
-        await self._disk.claim(room, record.long_lived)
+        room = self._files.room(len(blob)) if isinstance(blob, bytes) else 0  # A spool has reserved its own.
+        await self._disk.reserve(room, record.long_lived)
         try:
             if isinstance(blob, Spool):  # A shared transaction may be run twice, and a file moves only once.
                 return await self._disk.change(work)

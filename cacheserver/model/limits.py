@@ -21,7 +21,7 @@ WAIT_SECONDS: float = 3
 # While S3 is sending, a read waits for as long as the entry took to compile, up to this.
 LONGEST_WAIT_SECONDS = 30
 
-# No claim of compile time counts for more, so that none can pin an entry.
+# No reported compile time counts for more, so that none can pin an entry.
 MAX_COMPILE_MS = 30 * 60 * 1000
 
 # What a pipeline run has stored for itself is served for so long.

@@ -62,7 +62,7 @@ class Record(NamedTuple):
     own: bool = False  # Whether this replica took the write.
 
     @property
-    def rank(self) -> tuple[int, bytes, bytes]:
+    def precedence(self) -> tuple[int, bytes, bytes]:
         return self.version, self.content.digest, self.content.envelope
 
 

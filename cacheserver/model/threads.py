@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Executor
 from typing import TypeVar
 
@@ -19,8 +19,12 @@ def defer_to_the_loop() -> None:
 
 
 async def in_thread(work: Callable[[], T], executor: Executor | None = None) -> T:
+    return await to_its_end(asyncio.get_running_loop().run_in_executor(executor, work))
+
+
+async def to_its_end(work: Awaitable[T]) -> T:
     """A caller that is cancelled still waits for the work, so that it can tidy up the files afterwards."""
-    done = asyncio.get_running_loop().run_in_executor(executor, work)
+    done = asyncio.ensure_future(work)
     try:
         return await asyncio.shield(done)
     except asyncio.CancelledError:

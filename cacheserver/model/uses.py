@@ -25,7 +25,7 @@ class Use(NamedTuple):
 
     now: float
     chain: Chain
-    tool: str  # "ccache", "sccache" or "other".
+    tool: str  # "cacheclient", "ccache", "sccache", "vcpkg" or "other".
     key: str
     kind: Kind
     digest: bytes

@@ -6,7 +6,9 @@
 
 `index` is the key's place in the request, and `position` the scope's place in the chain. Frames come
 in the order of the keys, and every key gets at least one: its first entry in the chain, or MISSING,
-or SKIPPED. A ccache manifest gets a frame for each scope that has one, since ccache merges them itself.
+or SKIPPED. A ccache manifest or a key's receipts get a frame for each scope that has them, since the client
+tries them all. With `Accept-Encoding: zstd`, a `~result/` entry may come as the zstd frame that it is stored
+as, and its position then has ZSTD added.
 An entry counts only when all `size` bytes have come: the server cuts the reply short on a damaged one.
 
 A client that asks with `?pending=1` also gets PENDING frames: one at once when a key's entry has to come
@@ -30,6 +32,7 @@ MAX_REQUEST_BYTES = 140 * MAX_KEYS
 MISSING = 255  # No scope of the chain has the key.
 SKIPPED = 254  # Prefetch only: the entry is large, or could not be read in time. Ask again when it is needed.
 PENDING = 253  # The entry exists, and the server is fetching it. Any lower position has a body.
+ZSTD = 64
 
 COMPILE_MS_HEADER = "Cacheserver-Compile-Ms"  # How long the entry took to make.
 UNASKED_HEADER = "Cacheserver-Unasked"  # "1": the job does not read the cache, so this store is no miss.
@@ -44,6 +47,7 @@ class Frame(NamedTuple):
     position: int
     compile_ms: int
     size: int
+    is_zstd: bool = False
 
 
 def encode_keys(keys: Iterable[str]) -> bytes:
@@ -59,4 +63,6 @@ def decode_keys(body: bytes) -> list[tuple[str, Form]]:
 
 def decode_frame(header: bytes) -> Frame:
     """Reads the `FRAME.size` bytes before an entry."""
-    return Frame(*FRAME.unpack(header))
+    index, position, compile_ms, size = FRAME.unpack(header)
+    is_zstd = ZSTD <= position < PENDING
+    return Frame(index, position - ZSTD * is_zstd, compile_ms, size, is_zstd)

@@ -7,22 +7,32 @@ from typing import Literal
 
 from cacheserver.protocol.scopes import SpellingError
 
-Form = Literal["ccache", "sccache", "ac", "cas", "meta", "vcpkg"]
+Form = Literal["ccache", "sccache", "ac", "cas", "meta", "vcpkg", "receipts", "piece", "result", "device"]
+
+LAUNCHER_FORMS = ("receipts", "piece", "result", "device")
+"""The launcher's own entries. Only a job's word says whether one was a hit or a miss."""
 
 FORMS_HELP = (
     "a key is ccache's (xx/ + 38 or 31 characters, or 40 or 33 characters), sccache's (a/b/c/ + 64 hex "
-    "starting abc), ac/ + 64 hex, cas/ + a SHA-256 in 64 hex, or ~meta/<name>; hex is lower-case"
+    "starting abc), ac/ + 64 hex, cas/ + a SHA-256 in 64 hex, ~meta/<name>, or one of the "
+    "wrapper's (~receipts/, ~piece/, ~result/, ~device/ or ~vcpkg/ + 40 hex); hex is lower-case"
 )
 
 _META_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
 _HEX = re.compile(r"[0-9a-f]+")
 _CCACHE = re.compile(r"[0-9a-f]{2}/?[0-9a-f]{2}(?:[0-9a-f]{36}|[0-9a-v]{29})")
-_PACKAGE_MARK = b"vcpkg".hex()
+_WRAPPER_FORMS: dict[str, Form] = {
+    "~receipts": "receipts",
+    "~piece": "piece",
+    "~result": "result",
+    "~device": "device",
+    "~vcpkg": "vcpkg",
+}
 
 
-def package_key(digest: str) -> str:
-    """The key of a vcpkg package. It is an `ac/` key too, so servers that do not know the mark take it."""
-    return f"ac/{(_PACKAGE_MARK + digest)[:64]}"
+def wrapper_key(form: Form, digest: str) -> str:
+    """The key of one of the wrapper's own entries. `digest` has at least 40 hex digits."""
+    return f"~{form}/{digest[:40]}"
 
 
 def split_key(path: str) -> tuple[str, str, Form]:
@@ -33,11 +43,12 @@ def split_key(path: str) -> tuple[str, str, Form]:
     if parent == "~meta":
         if _META_NAME.fullmatch(name):
             return before, f"~meta/{name}", "meta"
+    elif parent in _WRAPPER_FORMS:
+        if size == 40 and _HEX.fullmatch(name):
+            return before, f"{parent}/{name}", _WRAPPER_FORMS[parent]
     elif size == 64 and _HEX.fullmatch(name):
         if parent == "cas":
             return before, f"cas/{name}", "cas"
-        if parent == "ac" and name.startswith(_PACKAGE_MARK):
-            return before, f"ac/{name}", "vcpkg"
         if parent == "ac":
             # In its bazel layout, ccache pads its 40 digits with their first 24.
             return before, f"ac/{name}", "ccache" if name[40:] == name[:24] else "ac"

@@ -13,6 +13,10 @@ from cacheserver.telemetry.metrics import Metrics
 
 log = logging.getLogger(__name__)
 
+FULL_LISTING_SECONDS = 600
+# An object is named when its upload starts, by a clock that may be behind ours by twice the allowed skew.
+LOOK_BACK_SECONDS = 2 * MAX_SKEW + 120
+
 _TAIL_SIZE = 128 << 10  # Enough for nearly every pack's index, so that reading one is one request.
 
 
@@ -70,6 +74,9 @@ class Bucket:
             self._problems[activity] = str(error)
             log.warning("%s: %s; trying again", activity, error, extra={"cause": activity})
             return None
+        except Exception as error:
+            self._problems[activity] = f"{activity} failed ({type(error).__name__}): the log has the cause"
+            raise
         if self._problems.pop(activity, None):
             log.debug("%s works again", activity)
         return result

@@ -16,6 +16,10 @@ class StoreError(Exception):
     """The store did not do what was asked, or did not say so. The text is for the operator."""
 
 
+class NoBucketError(StoreError):
+    """The store says that the bucket does not exist."""
+
+
 class GoneError(Exception):
     """There is no such object."""
 

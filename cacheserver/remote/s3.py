@@ -16,13 +16,13 @@ from typing import Any, BinaryIO, TypeVar
 import boto3
 import botocore.session
 from botocore.config import Config
-from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
+from botocore.exceptions import ClientError, NoCredentialsError
+from botocore.parsers import ResponseParserError
 from botocore.utils import parse_timestamp
-from urllib3.exceptions import HTTPError
 
 from cacheserver.model.threads import defer_to_the_loop
-from cacheserver.remote.fetcher import MAX_DOWNLOADS
-from cacheserver.remote.objects import GoneError, ObjectInfo, Page, StoreError
+from cacheserver.remote.objects import GoneError, NoBucketError, ObjectInfo, Page, StoreError
+from cacheserver.remote.packs.fetcher import MAX_DOWNLOADS
 from cacheserver.settings.values import BucketUrl
 from cacheserver.telemetry.metrics import Metrics
 
@@ -144,10 +144,14 @@ class S3Store:
         executor = self._threads[threads or verb]
         try:
             return await asyncio.get_running_loop().run_in_executor(executor, lambda: work(self._client()))
-        except (BotoCoreError, ClientError, HTTPError, OSError, ValueError) as error:
+        except GoneError:
+            raise
+        except Exception as error:  # botocore also raises plain errors, from its credentials and its parsers.
             self._metrics.s3_errors.labels(verb).inc()
             self._renew_after(error)
-            raise StoreError(f"{verb} on {self._bucket} failed: {_explain(error)}") from error
+            is_missing = isinstance(error, ClientError) and _code(error) == "NoSuchBucket"
+            error_type = NoBucketError if is_missing else StoreError
+            raise error_type(f"{verb} on {self._bucket} failed: {_explain(error)}") from error
 
     def _send(self, verb: str, call: Callable[..., Any], name: str | None, **arguments: Any) -> Any:
         if name is not None:
@@ -191,12 +195,10 @@ class S3Store:
 
     def _renew_after(self, error: Exception) -> None:
         """boto3 refreshes a role's credentials by itself, but reads a credentials file only once."""
-        if not isinstance(error, ClientError):
-            return
-        age, is_denied = time.monotonic() - self._made_at, _code(error) == "AccessDenied"
-        if _ADVICE.get(_code(error)) == _CREDENTIALS and age > _KEPT_WITH_BAD_CREDENTIALS:
+        age = time.monotonic() - self._made_at
+        if _has_bad_credentials(error) and age > _KEPT_WITH_BAD_CREDENTIALS:
             self._made = None
-        if is_denied and age > _KEPT_WHEN_DENIED:
+        if isinstance(error, ClientError) and _code(error) == "AccessDenied" and age > _KEPT_WHEN_DENIED:
             self._made = None
 
 
@@ -219,13 +221,24 @@ def _code(error: Any) -> str:
     return str(error.response.get("Error", {}).get("Code", ""))
 
 
+def _has_bad_credentials(error: Exception) -> bool:
+    if isinstance(error, ClientError):
+        return _ADVICE.get(_code(error)) == _CREDENTIALS
+    return isinstance(error, RuntimeError) and "credentials" in str(error).lower()
+
+
 def _explain(error: Exception) -> str:
     if isinstance(error, NoCredentialsError):
         return "no credentials were found: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or attach a role"
     if isinstance(error, ClientError) and (advice := _ADVICE.get(_code(error))):
         said = " ".join(str(error.response["Error"].get("Message") or "").split())
         return f"{advice}. The store says: {said[:1000]} ({_code(error)})"
-    return str(error)
+    said = " ".join(str(error).split())[:1000] or type(error).__name__
+    if _has_bad_credentials(error):
+        return f"{_CREDENTIALS}. boto3 says: {said}"
+    if isinstance(error, ResponseParserError | LookupError):
+        return f"the reply is not S3's: check --s3-endpoint, and any proxy. boto3 says: {said}"
+    return said
 
 
 class _Body:

@@ -9,21 +9,22 @@ from functools import partial
 from typing import NamedTuple
 
 from cacheserver.local.store import LocalStore
+from cacheserver.model.errors import SetupError
 from cacheserver.model.limits import WAIT_SECONDS
 from cacheserver.model.records import Purge
 from cacheserver.protocol.units import format_size
-from cacheserver.remote import codec
+from cacheserver.remote import codec, names
 from cacheserver.remote.bucket import Bucket
-from cacheserver.remote.catch_up import CatchUp
-from cacheserver.remote.checkpoints import Checkpoints
-from cacheserver.remote.copier import Copier
-from cacheserver.remote.expirer import Expirer
-from cacheserver.remote.fetcher import Fetcher
-from cacheserver.remote.follower import FOLLOW_SECONDS, Follower
-from cacheserver.remote.key_maps import KeyMaps
-from cacheserver.remote.objects import ObjectStore, StoreError, pause_after, persist
-from cacheserver.remote.preview import Preview
-from cacheserver.remote.uploader import PACK_SIZE, Uploader
+from cacheserver.remote.catch_up.checkpoints import Checkpoints
+from cacheserver.remote.catch_up.follower import FOLLOW_SECONDS, Follower
+from cacheserver.remote.catch_up.key_maps import KeyMaps
+from cacheserver.remote.catch_up.preview import Preview
+from cacheserver.remote.catch_up.progress import CatchUp
+from cacheserver.remote.objects import NoBucketError, ObjectStore, StoreError, pause_after, persist
+from cacheserver.remote.packs.fetcher import Fetcher
+from cacheserver.remote.packs.uploader import PACK_SIZE, Uploader
+from cacheserver.remote.upkeep.copier import Copier
+from cacheserver.remote.upkeep.expirer import Expirer
 from cacheserver.settings.server import Settings
 from cacheserver.telemetry.metrics import Metrics
 
@@ -64,8 +65,8 @@ class RemoteTier:
         self.follower = Follower(self.bucket, self.checkpoints, self.key_maps, self.catch_up, clock)
         self.fetcher = Fetcher(self.bucket, clock)
         self.copier = Copier(self.bucket, self.fetcher)
-        series = self.checkpoints.series, self.key_maps.series
-        self.expirer = Expirer(self.bucket, series, self.copier, settings, clock)
+        generations = self.checkpoints.generations, self.key_maps.generations
+        self.expirer = Expirer(self.bucket, generations, self.copier, settings, clock)
         self._ttl = settings.s3_ttl
         self._started = time.monotonic()
         self._failed_uploads = 0
@@ -91,6 +92,17 @@ class RemoteTier:
             Routine(0.25, self._copy),
             Routine(5, self.fetcher.windows.expire),
         ]
+
+    async def require_bucket(self) -> None:
+        """A replica that has never seen a pack stops at a mistyped bucket. Any other fault may pass."""
+        async for _ in self.bucket.store.catalog.packs():
+            return
+        try:
+            await self.bucket.objects.page(names.PURGES, "", None)
+        except NoBucketError as error:
+            raise SetupError(str(error)) from None
+        except StoreError:
+            pass
 
     async def expire(self) -> None:
         if self.follower.has_listed:

@@ -3,6 +3,9 @@
 A 404 is not a miss. sccache looks up one key for each .cu file that it never stores, and in depend mode
 ccache can miss with no 404 at all. What every miss does end in is a store, so stores are counted.
 Only a client that cannot store is judged by its 404s.
+
+None of this is inferred for the launcher's own entries. Their jobs say which they used, and how often they
+missed.
 """
 
 from collections import OrderedDict
@@ -14,10 +17,14 @@ from cacheserver.model.deferred import Deferred
 from cacheserver.model.limits import MAX_COMPILE_MS
 from cacheserver.model.records import Kind, Record
 from cacheserver.model.uses import Chain, Observer, Tier, Use
-from cacheserver.protocol.keys import Form
+from cacheserver.protocol.keys import LAUNCHER_FORMS, Form
 from cacheserver.telemetry.metrics import Metrics
 
 TOOLS: dict[Form, str] = {
+    "receipts": "cacheclient",
+    "piece": "cacheclient",
+    "result": "cacheclient",
+    "device": "cacheclient",
     "ccache": "ccache",
     "sccache": "sccache",
     "vcpkg": "vcpkg",
@@ -73,16 +80,18 @@ class Accounting:
         now, kind = self._clock(), record.content.kind
         if kind == _RESULT:
             visit.missed = False
-        elif kind == Kind.MANIFEST:
-            self._note_lookup(chain, record.key, now, visit)
-        else:
+        elif kind == Kind.META:
             return
+        elif form not in LAUNCHER_FORMS:
+            self._note_lookup(chain, record.key, now, visit)
         self._hits.add((now, chain, form, record, position, tier))
 
     def not_found(self, chain: Chain, form: Form, key: str, visit: Visit, *, will_store: bool) -> None:
         if form == "meta":
             return
         self._not_found[TOOLS[form]].inc()
+        if form in LAUNCHER_FORMS:
+            return
         self._note_lookup(chain, key, self._clock(), visit)
         if form not in _COMPILER_CACHES or not will_store:
             self.unstored(chain, form, visit)
@@ -104,18 +113,18 @@ class Accounting:
             observer.missed(now, chain, tool, kind, count)
 
     def judge_store(
-        self, chain: Chain, form: Form, key: str, claim_ms: int | None, visit: Visit
+        self, chain: Chain, form: Form, key: str, reported_ms: int | None, visit: Visit
     ) -> tuple[int, bool]:
         """The compile time of an entry that is being stored, and whether the client had missed it."""
         since = self._looked_up_at.pop((chain.scope_ids[0], key), 0)
         if since == _RESHARED:
             return 0, False
-        if claim_ms is None:
+        if reported_ms is None:
             # In depend mode a result is stored that was never asked for: only its manifest was.
             if not since and form == "ccache" and visit.lookups == 1:
                 since = visit.first_lookup_at
-            claim_ms = round((self._clock() - since) * 1000) if since else 0
-        return min(max(claim_ms, 0), MAX_COMPILE_MS), True
+            reported_ms = round((self._clock() - since) * 1000) if since else 0
+        return min(max(reported_ms, 0), MAX_COMPILE_MS), True
 
     def stored(
         self, chain: Chain, form: Form, record: Record, *, is_new: bool, replaced: bool, missed: bool

@@ -10,9 +10,9 @@ from cacheserver.local.store import LocalStore
 from cacheserver.model.limits import WAIT_SECONDS
 from cacheserver.model.records import Purge
 from cacheserver.model.uses import Observer
-from cacheserver.remote.job_exchange import JobExchange
 from cacheserver.remote.objects import ObjectStore
 from cacheserver.remote.tier import RemoteTier
+from cacheserver.remote.upkeep.job_exchange import JobExchange
 from cacheserver.replica import purging
 from cacheserver.replica.accounting import Accounting
 from cacheserver.replica.background import Background
@@ -25,6 +25,7 @@ from cacheserver.status.jobs import Job
 from cacheserver.status.report import S3Storage, Storage
 from cacheserver.telemetry.metrics import Metrics, UseMetrics
 from cacheserver.telemetry.trace import ServerTraceWriter
+from cacheserver.telemetry.traced_settings import TracedSettings
 
 _SWEEP_REST = 10  # The sweep takes a tenth of a core at most.
 
@@ -43,14 +44,15 @@ class Replica:
         self._started_at = clock()
         self.store = store = LocalStore(settings, metrics, clock)
         self.remote = RemoteTier(objects, store, settings, metrics, clock) if objects else None
-        self.history = History(store.directory.history, settings.history_limit)
+        self.history = History(store.directory.history, store.directory.jobs, settings.history_limit)
         self.job_exchange = (
-            JobExchange(self.remote.bucket, self.history, settings.s3_ttl) if self.remote else None
+            JobExchange(self.remote.bucket, self.history.jobs, settings.s3_ttl) if self.remote else None
         )
         self._trace = None
         if settings.trace_limit:
             on_gap = partial(metrics.error, "trace_dropped")
-            self._trace = ServerTraceWriter(store.directory.trace, settings.trace_limit, on_gap)
+            traced = TracedSettings.of(settings)
+            self._trace = ServerTraceWriter(store.directory.trace, settings.trace_limit, traced, on_gap)
         observers: list[Observer] = [UseMetrics(metrics), self.history, *filter(None, [self._trace])]
         self.accounting = accounting = Accounting(observers, metrics, store.was_evicted, clock)
         self._memory = MemoryTier(settings.memory_size)
@@ -64,7 +66,7 @@ class Replica:
         background.every(1, self._write_telemetry)
         background.every(1, store.keep_within_size, first=0)
         background.every(0.5, store.trim_index)
-        background.every(30, self.history.save)
+        background.every(30, self.history.save, first=0)
         background.every(120, store.save_policy)
         background.every(60, partial(store.sweep, rest=_SWEEP_REST, only_if_due=True), first=5)
         background.every(86400, partial(store.sweep, rest=_SWEEP_REST))
@@ -86,13 +88,17 @@ class Replica:
     async def purge(self, rule: Purge, dry_run: bool) -> purging.Purged:
         return await purging.purge(self.store, self.remote, rule, self._clock, dry_run=dry_run)
 
-    async def add_job(self, job: Job) -> None:
+    async def add_job(self, job: Job, *, long_lived: bool, is_trusted: bool) -> None:
+        """Only a trusted job's wrong hits reach the metric, since an alert wakes somebody for those."""
         for cause in job.causes:
             self._metrics.count_cause(cause.kind, cause.seconds)
+        self._metrics.device_reused.inc(job.device_reused)
+        self._metrics.device_saved.inc(job.device_seconds_saved)
         self._metrics.shared.inc(job.shared)
         self._metrics.shared_wait.inc(job.seconds_waited)
-        self._metrics.wrong_hits.inc(job.wrong_hits)
-        await self.history.add_job(job)
+        if is_trusted:
+            self._metrics.wrong_hits.inc(job.wrong_hits)
+        await self.history.add_job(job, long_lived)
         if self.job_exchange:
             self.job_exchange.note_new_job()
 
@@ -103,7 +109,7 @@ class Replica:
     def flush(self) -> None:
         """Brings the metrics, the history and the trace up to date."""
         self.accounting.flush()
-        self._metrics.quick_hits.flush()
+        self._metrics.fast_replies.flush()
 
     def measure(self) -> Storage:
         """Reads how full everything is, for the status page, and sets the gauges."""

@@ -2,9 +2,9 @@
 
 from collections import OrderedDict
 
-from cacheserver.model.records import Content
+from cacheserver.model.records import Content, Encoding
 
-_OVERHEAD = 500  # The dictionary's slot and the key's objects.
+_OVERHEAD = 500  # The dictionary's item and the key's objects.
 
 
 class MemoryTier:
@@ -15,15 +15,16 @@ class MemoryTier:
         self.used = 0
         self._entries: OrderedDict[tuple[bytes, bytes, int], bytes] = OrderedDict()
 
-    def get(self, content: Content) -> bytes | None:
-        name = content[:3]
+    def get(self, content: Content, zstd: bool) -> bytes | None:
+        """`zstd`: the entry is left compressed."""
+        name = content.digest, content.envelope, Encoding.PLAIN if zstd else content.encoding
         entry = self._entries.get(name)
         if entry is not None:
             self._entries.move_to_end(name)
         return entry
 
-    def add(self, content: Content, entry: bytes) -> None:
-        name = content[:3]
+    def add(self, content: Content, zstd: bool, entry: bytes) -> None:
+        name = content.digest, content.envelope, Encoding.PLAIN if zstd else content.encoding
         room = len(entry) + len(content.envelope) + _OVERHEAD
         if room > self.size or name in self._entries:
             return

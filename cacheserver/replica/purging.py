@@ -1,6 +1,7 @@
 """An admin's purge: publish the rule, then remove what it hides."""
 
 import contextlib
+import difflib
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -23,6 +24,8 @@ class Purged:
     bytes: int = 0
     sample: list[dict[str, str | int]] = field(default_factory=list)
     partial: bool = False  # The replica has not read the whole bucket, so it may count too few.
+    unknown_project: bool = False  # Neither this replica nor the bucket has anything of it.
+    similar_projects: list[str] = field(default_factory=list)
 
 
 async def purge(
@@ -34,6 +37,9 @@ async def purge(
         is_partial = remote is not None and not remote.catch_up.over.is_set()
         purged = await _survey(store, rule)
         purged.partial = is_partial
+        if not purged.records and not is_partial and rule.project not in (known := await _projects(store)):
+            purged.unknown_project = True
+            purged.similar_projects = difflib.get_close_matches(rule.project, known)
         if dry_run:
             return purged
         now = remote.bucket.now() if remote else clock()
@@ -57,6 +63,12 @@ async def purge(
     with contextlib.suppress(DiskFullError):  # They are hidden, and a later sweep removes them.
         await store.remove_matching(rule, lambda record: record.version <= rule.horizon)
     return purged
+
+
+async def _projects(store: LocalStore) -> set[str]:
+    """Also those whose packs cannot be read."""
+    packed = {name.project async for pack in store.catalog.packs() if (name := names.parse_pack(pack.name))}
+    return packed | await store.projects()
 
 
 async def _survey(store: LocalStore, rule: Purge) -> Purged:

@@ -7,6 +7,7 @@ and those two, and `read_many` is `read` for each key of a batch.
 import asyncio
 import contextlib
 import logging
+from collections import OrderedDict
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -22,9 +23,9 @@ from cacheserver.model.limits import MAX_PREFETCH_ENTRY_SIZE, SMALL_ENTRY_SIZE
 from cacheserver.model.records import UNPUBLISHED, Answers, Encoding, Found, Kind, Record, version_at
 from cacheserver.model.threads import in_thread
 from cacheserver.model.uses import Chain, Tier
-from cacheserver.protocol.keys import Form
-from cacheserver.remote.fetcher import OnWait, Wanted
+from cacheserver.protocol.keys import LAUNCHER_FORMS, Form
 from cacheserver.remote.objects import StoreError
+from cacheserver.remote.packs.fetcher import OnWait, Wanted
 from cacheserver.remote.tier import RemoteTier
 from cacheserver.replica.accounting import Accounting, Visit
 from cacheserver.replica.memory import MemoryTier
@@ -35,6 +36,7 @@ log = logging.getLogger(__name__)
 KEYS_PER_TURN = 64  # Then other requests get the event loop.
 
 _CHECKED_FIRST = 64 << 20  # Up to here, damage is found before the reply starts, and is a plain miss.
+_MAX_UNCOUNTED = 50_000
 _READ_AHEAD_KEYS = 200
 _READ_AHEAD_SIZE = 16 << 20
 
@@ -84,12 +86,13 @@ class Reader:
         self._lookups = remote.preview if remote else store
         self.is_empty = self._lookups.is_empty
         self.recall = self._lookups.recall
+        self._uncounted_tiers: OrderedDict[str, Tier] = OrderedDict()  # By key, until a job says it used it.
 
     async def find_all(self, chain: Chain, keys: Iterable[str]) -> list[Answers]:
         """Reads no entry."""
         known = [self.recall(chain, key) or self._lookups.look_up(chain, key) for key in keys]
         if waiting := [each for each in known if not isinstance(each, tuple)]:
-            await asyncio.gather(*waiting)
+            await (waiting[0] if len(waiting) == 1 else asyncio.gather(*waiting))
         return [each if isinstance(each, tuple) else each.result() for each in known]
 
     def locate(self, chain: Chain, answers: Answers, start: int = 0) -> Hit | None:
@@ -107,17 +110,31 @@ class Reader:
             return None
         record = hit.found.record
         content = record.content
-        if zstd and content.encoding == Encoding.ZSTD and not content.envelope:
-            hit.zstd = True
-        elif (entry := self._memory.get(content)) is not None:
+        hit.zstd = zstd and content.encoding == Encoding.ZSTD and not content.envelope
+        if (entry := self._memory.get(content, hit.zstd)) is not None:
             hit.body, hit.tier = entry, "memory"
-        elif content.size <= SMALL_ENTRY_SIZE and hit.found.slot is not None:
+        elif hit.size <= SMALL_ENTRY_SIZE and hit.found.slot is not None:
             blob = self._store.read_cached(content.digest, content.blob_size)
             try:
-                hit.body = None if blob is None else self._join(record, blob, zstd=False)
+                hit.body = None if blob is None else self._join(record, blob, zstd=hit.zstd)
             except CorruptError:
                 return hit  # `finish` meets it again, and heals it.
         return hit
+
+    def read_all_now(
+        self, chain: Chain, form: Form, answers: Answers, *, takes_zstd: bool
+    ) -> list[Hit] | None:
+        """What a batch has for one key, or None if that would take waiting. It counts nothing."""
+        hits: list[Hit] = []
+        start, zstd = 0, takes_zstd and form in ("result", "device")
+        while hit := self.read_now(chain, answers, start, zstd=zstd):
+            if hit.body is None:
+                return None
+            hits.append(hit)
+            if not _reads_on(form, hit):
+                break
+            start = hit.position + 1
+        return hits
 
     async def read(self, chain: Chain, key: str, *, zstd: bool = False) -> Hit | None:
         """The first entry of the chain that can be read. `zstd`: the client takes it compressed."""
@@ -129,10 +146,12 @@ class Reader:
         keys: Sequence[tuple[str, Form]],
         *,
         prefetch: bool,
+        takes_zstd: bool = False,
         on_wait: Callable[[int, Record], Awaitable[None]],
     ) -> AsyncGenerator[Answer]:
         """Each key gets an answer, and a manifest one for each scope. A prefetch counts nothing.
 
+        Nor does a read of the launcher's entries: `count_used` counts those that the job has used.
         `on_wait` gets a key's index and record while that key waits for the bucket.
         """
         visit, read_ahead_to = Visit(), 0
@@ -141,7 +160,8 @@ class Reader:
                 await asyncio.sleep(0)
             if not (answers := self.recall(chain, key)):
                 answers, *_ = await self.find_all(chain, _names(keys, index, KEYS_PER_TURN))
-            hit = self.read_now(chain, answers)
+            zstd = takes_zstd and form in ("result", "device")
+            hit = self.read_now(chain, answers, zstd=zstd)
             exists = hit is not None
             if hit and hit.body is None:
                 if prefetch and hit.size > MAX_PREFETCH_ENTRY_SIZE:
@@ -149,19 +169,19 @@ class Reader:
                     continue
                 if hit.found.slot is None and index >= read_ahead_to:
                     read_ahead_to = await self._read_ahead(chain, keys, index)
-                hit = await self.finish(chain, hit, bulk=prefetch, on_wait=partial(on_wait, index))
+                hit = await self.finish(chain, hit, zstd=zstd, bulk=prefetch, on_wait=partial(on_wait, index))
             if not hit:
                 if not prefetch:
-                    self._accounting.not_found(chain, form, key, visit, will_store=True)
+                    self.count_read(chain, key, form, (), visit)
                 yield Answer(index, None, is_skipped=exists and prefetch)
                 continue
             if not prefetch:
-                self.count_hit(chain, form, hit, visit)
+                self.count_read(chain, key, form, (hit,), visit)
             yield Answer(index, hit)
-            while hit and hit.found.record.content.kind == Kind.MANIFEST:  # ccache merges them itself.
+            while hit and _reads_on(form, hit):
                 further = await self.begin(chain, key, hit.position + 1)
                 if hit := await self.finish(chain, further, bulk=prefetch):
-                    if not prefetch:
+                    if not prefetch and form not in LAUNCHER_FORMS:
                         self._keep_warm(chain, hit)
                     yield Answer(index, hit)
 
@@ -171,6 +191,31 @@ class Reader:
     def count_hit(self, chain: Chain, form: Form, hit: Hit, visit: Visit) -> None:
         self._keep_warm(chain, hit)
         self._accounting.hit(chain, form, hit.found.record, hit.position, hit.tier, visit)
+
+    def count_read(self, chain: Chain, key: str, form: Form, hits: Sequence[Hit], visit: Visit) -> None:
+        """For a key of a batch that is no prefetch."""
+        if not hits:
+            self._accounting.not_found(chain, form, key, visit, will_store=True)
+        elif form in LAUNCHER_FORMS:
+            self._note_tier(hits[0])
+        else:
+            self.count_hit(chain, form, hits[0], visit)
+            for further in hits[1:]:
+                self._keep_warm(chain, further)
+
+    def count_used(self, chain: Chain, form: Form, answers: Answers, visit: Visit) -> None:
+        """A job has used an entry whose read was not counted."""
+        if not (hit := self.locate(chain, answers)):
+            return
+        hit.tier = self._uncounted_tiers.pop(hit.found.record.key, "prefetch")
+        self.count_hit(chain, form, hit, visit)
+        while form == "receipts" and (hit := self.locate(chain, answers, hit.position + 1)):
+            self._keep_warm(chain, hit)
+
+    def _note_tier(self, hit: Hit) -> None:
+        self._uncounted_tiers[hit.found.record.key] = hit.tier
+        if len(self._uncounted_tiers) > _MAX_UNCOUNTED:
+            self._uncounted_tiers.popitem(last=False)
 
     def _keep_warm(self, chain: Chain, hit: Hit) -> None:
         """Tells eviction and expiry of a hit."""
@@ -231,7 +276,7 @@ class Reader:
             with self._store.open_blob(content.digest) as file:
                 return file.read(content.blob_size)
 
-        if content.size <= SMALL_ENTRY_SIZE:
+        if (content.blob_size if zstd else content.size) <= SMALL_ENTRY_SIZE:
             return self._join(record, await in_thread(read_whole), zstd=zstd)
         file = await open_in_thread(partial(self._store.open_blob, content.digest))
         stream = Stream(record, file, file_reader(file))
@@ -277,8 +322,7 @@ class Reader:
 
     def _join(self, record: Record, blob: bytes | memoryview, *, zstd: bool) -> bytes:
         entry = join(record.key, record.content, blob, decompress=not zstd)
-        if not zstd:
-            self._memory.add(record.content, entry)
+        self._memory.add(record.content, zstd, entry)
         return entry
 
     async def _heal(self, record: Record, cause: str) -> None:
@@ -287,6 +331,11 @@ class Reader:
                 self._metrics.error(cause)
                 what = "missing" if cause == "missing_blob" else "damaged"
                 log.warning("the blob of %s is %s, and is dropped", record.key, what, extra={"cause": cause})
+
+
+def _reads_on(form: Form, hit: Hit) -> bool:
+    """Whether a batch also gives what the rest of the chain has: each scope has a manifest of its own."""
+    return hit.found.record.content.kind == Kind.MANIFEST and form not in ("piece", "device")
 
 
 def _traits_of(chain: Chain, hit: Hit) -> int:

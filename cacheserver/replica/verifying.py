@@ -48,20 +48,20 @@ async def _check_pack(objects: ObjectStore, info: ObjectInfo) -> None:
     """A pack that expires meanwhile is not damaged."""
     table = await read_table(objects, info.name, info.size)
     records = [record for record in map(from_row, table.rows) if record.content.digest] if table else []
-    window, window_at, damaged = b"", 0, 0
+    held, held_at, damaged = b"", 0, 0
     for offset, size, expected in sorted(
         {(each.offset, each.content.blob_size, each.content.digest) for each in records}
     ):
         digest, end = hashlib.sha256(), offset + size
         while offset < end:
-            if not window_at <= offset < window_at + len(window):
+            if not held_at <= offset < held_at + len(held):
                 fetched = await persist(partial(objects.get, info.name, offset, _RANGE_SIZE), attempts=3)
                 if fetched is None:
                     return
                 if not fetched:
                     break
-                window, window_at = fetched, offset
-            digest.update(part := window[offset - window_at : end - window_at])
+                held, held_at = fetched, offset
+            digest.update(part := held[offset - held_at : end - held_at])
             offset += len(part)
         damaged += digest.digest() != expected
     if damaged:

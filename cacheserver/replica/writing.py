@@ -21,7 +21,7 @@ class Upload(NamedTuple):
     """What comes with an entry."""
 
     writer: str
-    claim_ms: int | None = None
+    reported_ms: int | None = None
     asked: bool = True
 
 
@@ -46,7 +46,7 @@ class Writer:
         self, chain: Chain, form: Form, key: str, body: bytes | Spool, upload: Upload, visit: Visit
     ) -> None:
         """Returns once the entry would survive a killed process."""
-        compile_ms, missed = self._accounting.judge_store(chain, form, key, upload.claim_ms, visit)
+        compile_ms, missed = self._accounting.judge_store(chain, form, key, upload.reported_ms, visit)
         blob: bytes | Spool = body
         if isinstance(body, Spool):
             content = await body.make_blob(key, form)

@@ -14,6 +14,7 @@ from cacheserver.settings.projects import Project
 
 T = TypeVar("T")
 MIB = 1 << 20
+MIN_DISK_SIZE = MIB
 
 
 class Declaration(NamedTuple):
@@ -41,7 +42,7 @@ class Settings:
     )
     data_dir: Path = _setting(values.path, "~/.cache/cacheserver", "DIR", "The one folder that is written.")
     disk_size: int = _setting(
-        values.size(MIB),
+        values.size(MIN_DISK_SIZE),
         "10GiB",
         "SIZE",
         "The most that the data directory takes, index and uploads included.",
@@ -79,6 +80,11 @@ class Settings:
     auth_key_file: Path | None = _optional(values.path, "FILE", "The keys that sign tokens. Turns tokens on.")
     allow_open: bool = _setting(
         parse_switch, "false", None, "Listen beyond loopback without tokens: anyone can write any branch."
+    )
+    allowed_hosts: tuple[str, ...] | None = _optional(
+        values.host_globs,
+        "NAMES",
+        "More names to answer under without tokens, as in a.example,*.b.example.",
     )
     public_metrics: bool = _setting(parse_switch, "false", None, "Serve /metrics without a token.")
     tls_cert_file: Path | None = _optional(values.path, "FILE", "A PEM certificate chain. Turns TLS on.")

@@ -53,6 +53,15 @@ def http_url(text: str) -> str:
     return text.rstrip("/")
 
 
+def host_globs(text: str) -> tuple[str, ...]:
+    globs = tuple(text.lower().replace(",", " ").split())
+    if not globs or not all(re.fullmatch(r"[a-z0-9_*-]+(?:\.[a-z0-9_*-]+)*", glob) for glob in globs):
+        raise ValueError(
+            f"{text!r} is not a list of host names without ports, such as cache.example,*.ci.example"
+        )
+    return globs
+
+
 def path(text: str) -> Path:
     if not text or "\0" in text:
         raise ValueError(f"{text!r} is not a path")

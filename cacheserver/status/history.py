@@ -1,48 +1,51 @@
-"""This replica's traffic over time, and recent jobs, kept across restarts in one small file."""
+"""What the status page shows of the past: this replica's totals and the recent jobs, kept across restarts."""
 
 import asyncio
 import logging
-import threading
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import groupby
 from pathlib import Path
+from typing import NamedTuple
 
 from cacheserver.model.records import Kind
 from cacheserver.model.threads import in_thread
 from cacheserver.model.uses import Chain, Use
-from cacheserver.protocol.scopes import Scope
+from cacheserver.protocol.scopes import BRANCH_PREFIX, Scope
+from cacheserver.status import old_history, totals
+from cacheserver.status.job_list import JobList, KeptJob
 from cacheserver.status.jobs import Job
-from cacheserver.status.journal import Journal
-from cacheserver.status.series import Series, merge_idle_rows
-from cacheserver.status.snapshot import Snapshot, decode, encode
+from cacheserver.status.series import Counts
+from cacheserver.status.totals import Totals
 
 log = logging.getLogger(__name__)
 
-MAX_SCOPES = 500
-MAX_JOBS = 1000
 _MAX_PENDING = 64  # Bounds the work that one event can cause.
 _BLOCK = 4096
+_FIXED_JOB_ROOM = 32 << 10  # It is part of what `local.budget` reserves on a disk of any size.
+
+
+class Snapshot(NamedTuple):
+    totals: Totals
+    jobs: list[KeptJob]  # Oldest first.
 
 
 class History:
-    """An `Observer`. An event only adds to the current minute's counts, which reach the series later."""
+    """An `Observer`. An event only adds to the current minute's counts, which reach the totals later."""
 
-    def __init__(self, path: Path, max_bytes: int) -> None:
+    def __init__(self, path: Path, job_folder: Path, max_bytes: int) -> None:
         self._path = path
         self._draft = path.with_name(path.name + ".new")
-        self._max_file_bytes = max_bytes // 2 // _BLOCK * _BLOCK  # The draft takes the other half.
+        self._old_journal = path.with_name(path.name + ".jobs")
+        self._max_file_bytes = max(max_bytes // 4 // _BLOCK, 1) * _BLOCK  # The draft takes as much.
         self._minute = 0.0
-        self._pending: dict[Scope, list[int]] = {}
+        self._pending: dict[tuple[Scope, bool], list[int]] = {}
         self._changed = False
         self._failing = False
-        self._writing = threading.Lock()  # A cancelled save's thread may still be at work.
-        self._saving = asyncio.Lock()  # So that the journal is cleared only of jobs that were saved.
-        self._table, self.jobs = self._load()
-        self._journal = Journal(path.with_name(path.name + ".jobs"))
-        self.merge_jobs(self._journal.read())
+        self._saving = asyncio.Lock()
+        self.jobs = JobList(job_folder, max_bytes - 2 * self._max_file_bytes + _FIXED_JOB_ROOM)
+        self._totals = self._load()
 
     def hits(self, uses: Sequence[Use]) -> None:
         for (chain, minute, kind), run in groupby(uses, lambda use: (use.chain, use.now // 60, use.kind)):
@@ -62,41 +65,28 @@ class History:
     def deleted(self, now: float, chain: Chain, key: str) -> None:
         """Changes no hit rate."""
 
-    async def add_job(self, job: Job) -> None:
-        """Returns once the job would survive a killed process, if the disk has room."""
-        async with self._saving:
-            self.merge_jobs([job])
-            if await in_thread(partial(self._journal.append, job)):
-                return
-        await self.save()
-
-    def merge_jobs(self, jobs: Iterable[Job]) -> None:
-        """When there are too many, the project with the most loses its oldest."""
-        known = {job.id for job in self.jobs}
-        if not (new := {job.id: job for job in jobs if job.id not in known}):
-            return
+    async def add_job(self, job: Job, long_lived: bool) -> None:
+        """For a job that has reported to this replica. Returns once it would survive a killed process."""
+        self._totals.add_job(job, long_lived)
         self._changed = True
-        self.jobs = sorted([*self.jobs, *new.values()], key=lambda job: job.ended_at)
-        counts = Counter(job.project for job in self.jobs)
-        while len(self.jobs) > MAX_JOBS:
-            busiest = max(counts, key=lambda project: (counts[project], project))
-            del self.jobs[next(place for place, job in enumerate(self.jobs) if job.project == busiest)]
-            counts[busiest] -= 1
+        self.jobs.add([job])
+        await self.jobs.save()
 
     def snapshot(self) -> Snapshot:
         """A copy that another thread may read and change."""
         self._add_pending()
-        return Snapshot({scope: series.copy() for scope, series in self._table.items()}, list(self.jobs))
+        return Snapshot(self._totals.copy(), self.jobs.kept)
 
     async def save(self) -> None:
+        """The jobs go first, since a file of an older format has their only copy."""
         async with self._saving:
-            if self._changed:
-                await self._save()
+            if await self.jobs.save() and self._changed:
+                await self._save_totals()
 
-    async def _save(self) -> None:
+    async def _save_totals(self) -> None:
         self._changed = False
         try:
-            await asyncio.to_thread(self._write, self.snapshot())
+            await in_thread(partial(self._write, self.snapshot().totals))
         except asyncio.CancelledError:
             self._changed = True
             raise
@@ -106,50 +96,59 @@ class History:
             self._changed = self._failing = True
         else:
             self._failing = False
-            await in_thread(self._journal.clear)
 
     def _counts(self, now: float, chain: Chain) -> list[int]:
+        """Hits, misses and milliseconds saved."""
         if not 0 <= now - self._minute < 60:
             self._add_pending()
             self._minute = now // 60 * 60
-        scope = chain.scopes[0]
-        counts = self._pending.get(scope)
+        row = chain.scopes[0], chain.long_lived[0]
+        counts = self._pending.get(row)
         if counts is None:
             if len(self._pending) >= _MAX_PENDING:
                 self._add_pending()
-            if scope not in self._table:
-                self._table[scope] = Series(chain.long_lived[0])
-            counts = self._pending[scope] = [0, 0, 0]
+            counts = self._pending[row] = [0, 0, 0]
         self._changed = True
         return counts
 
     def _add_pending(self) -> None:
-        for scope, (hits, misses, saved_ms) in self._pending.items():
-            self._table[scope].add(self._minute, (hits, misses, saved_ms))
+        for (scope, long_lived), counts in self._pending.items():
+            self._totals.add(self._minute, scope, long_lived, Counts(*counts))
         self._pending.clear()
-        merge_idle_rows(self._table, MAX_SCOPES)
 
-    def _load(self) -> Snapshot:
+    def _load(self) -> Totals:
         try:
             self._draft.unlink(missing_ok=True)
-            if self._path.stat().st_size > self._max_file_bytes:
-                self._write(decode(self._path.read_bytes()))  # The limit is lower than it was.
-            return decode(self._path.read_bytes())
-        except FileNotFoundError:
-            pass
+            data = self._path.read_bytes() if self._path.exists() else None
+            if data is None or data.startswith(old_history.HEADERS):
+                return self._take_over(data)
+            self._changed = len(data) > self._max_file_bytes  # The limit is lower than it was.
+            return totals.decode(data)
         except (OSError, ValueError) as error:
             log.warning("the status page's history starts again, since %s is unusable: %s", self._path, error)
             with suppress(OSError):
                 self._path.unlink()
-        return Snapshot({}, [])
+            return Totals()
 
-    def _write(self, snapshot: Snapshot) -> None:
-        with self._writing:
-            if not (data := encode(snapshot, self._max_file_bytes)):
-                self._path.unlink(missing_ok=True)
-                return
-            try:
+    def _take_over(self, data: bytes | None) -> Totals:
+        """Reads the files of an older format, if there are any. The next save replaces them."""
+        scopes, jobs = old_history.decode(data) if data else ({}, [])
+        with suppress(FileNotFoundError):
+            jobs += old_history.decode_journal(self._old_journal.read_bytes())
+        found = Totals(scopes)
+        for job in {job.id: job for job in jobs}.values():
+            found.add_job(job, job.ref.startswith(BRANCH_PREFIX))
+        self.jobs.add(jobs)
+        self._changed = bool(data or jobs)
+        return found
+
+    def _write(self, found: Totals) -> None:
+        try:
+            if data := totals.encode(found, self._max_file_bytes):
                 self._draft.write_bytes(data)
                 self._draft.replace(self._path)
-            finally:
-                self._draft.unlink(missing_ok=True)
+            else:
+                self._path.unlink(missing_ok=True)
+            self._old_journal.unlink(missing_ok=True)
+        finally:
+            self._draft.unlink(missing_ok=True)

@@ -10,10 +10,11 @@ from urllib.parse import urlencode
 
 import jinja2
 
+from cacheserver.auth.grants import Grant
 from cacheserver.protocol.units import format_percent
 from cacheserver.status import wording
 from cacheserver.status.paste import paste_blocks
-from cacheserver.status.report import Report
+from cacheserver.status.report import DEFAULT_PERIOD, Report
 from cacheserver.status.series import PERIODS
 
 _FOLDER = Path(__file__).parent / "templates"
@@ -26,41 +27,51 @@ CONTENT_SECURITY_POLICY = (
 )
 
 
-NOBODY = "none"  # In place of a token's id.
-
-
 class Viewer(NamedTuple):
     url: str  # The server's, as this viewer reaches it.
-    token_id: str | None = None  # None if the server has no tokens.
+    has_tokens: bool = False
+    grant: Grant | None = None  # Of the token in use.
+    can_sign_out: bool = False
     projects: list[str] | None = None  # Those that the viewer may see. None: all of them, also at once.
+    root: str = "./"  # The status page, from the address that was asked for.
 
 
 def render_page(report: Report, viewer: Viewer) -> str:
+    query = report["query"]
+
     def link(**changes: object) -> str:
-        query = report["query"] | {"page": None} | changes
-        return "?" + urlencode({name: value for name, value in query.items() if value})
+        return "?" + urlencode(
+            {name: value for name, value in (query | {"page": None} | changes).items() if value}
+        )
+
+    def job_link(job_id: str) -> str:
+        """The job's page leads back to the same period."""
+        period = {} if query["period"] == DEFAULT_PERIOD else {"period": query["period"]}
+        return "?" + urlencode({"job": job_id, **period})
 
     def clock(at: float) -> str:
         return time.strftime("%b %d" if report["step"] >= 86400 else "%H:%M", time.gmtime(at))
 
-    if report["query"]["job"] and report["jobs"]:
-        return (
-            _templates()
-            .get_template("job.html")
-            .render(report, job=report["jobs"][0], viewer=viewer, link=link)
-        )
+    common = {"viewer": viewer, "link": link, "job_link": job_link, "back": link()}
+    if query["job"] and report["jobs"]:
+        return _render("job.html", **report, **common, job=report["jobs"][0])
     paste = paste_blocks(
-        viewer.url,
-        project=report["query"]["project"],
-        branch=report["default_branch"],
-        tokens=report["tokens"],
+        viewer.url, project=query["project"], branch=report["default_branch"], tokens=report["tokens"]
     )
-    template = _templates().get_template("page.html")
-    return template.render(report, report=report, viewer=viewer, link=link, clock=clock, paste=paste)
+    return _render("page.html", **report, **common, report=report, clock=clock, paste=paste)
 
 
-def render_error(status: int, text: str, viewer: Viewer) -> str:
-    return _templates().get_template("error.html").render(status=status, text=text, viewer=viewer)
+def render_error(viewer: Viewer, query: str, status: int, text: str) -> str:
+    """`query` is that of the page that was asked for, to which signing in leads back."""
+    return _render("error.html", viewer=viewer, back=query and f"?{query}", status=status, text=text)
+
+
+def render_sign_in(viewer: Viewer, query: str, problem: str) -> str:
+    return _render("sign_in.html", viewer=viewer, back=query and f"?{query}", problem=problem)
+
+
+def _render(template: str, /, **values: object) -> str:
+    return _templates().get_template(template).render(values)
 
 
 @cache
@@ -72,12 +83,13 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {"wording": wording, "periods": PERIODS, "style": _STYLE, "nobody": NOBODY}
+    environment.globals |= {"wording": wording, "periods": PERIODS, "style": _STYLE}
     environment.filters |= {
         "ago": wording.ago,
         "counted": wording.count,
         "duration": wording.duration,
         "name": wording.name,
         "percent": format_percent,
+        "sentence": wording.as_sentence,
     }
     return environment

@@ -30,11 +30,16 @@ def paste_blocks(url: str, *, project: str | None, branch: str, tokens: bool) ->
         token_notes = [f"First set CACHECLIENT_TOKEN to the output of: {command}"]
     wrapper = Block(
         "cacheclient",
-        ["The wrapper finds the scope by itself, and makes nvcc and cl builds safe to cache.", *token_notes],
+        [
+            "The wrapper finds the scope by itself, and makes nvcc and cl builds safe to cache.",
+            "It is one file, which needs only Python 3.8 or later.",
+            *token_notes,
+        ],
         [
             f"export CACHECLIENT_SERVER={quote(url)}",
             *([f"export CACHECLIENT_PROJECT={quote(project)}"] if project else []),
-            "cacheclient run -- sh -c 'cmake -B build && cmake --build build --clean-first'",
+            'curl -fsSO "$CACHECLIENT_SERVER/cacheclient.pyz"',
+            "python3 cacheclient.pyz run -- sh -c 'cmake -B build && cmake --build build --clean-first'",
         ],
     )
     ccache = Block(

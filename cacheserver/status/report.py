@@ -2,19 +2,23 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
+
+import msgspec
 
 from cacheserver import __version__
 from cacheserver.model.errors import BadRequestError
 from cacheserver.protocol.scopes import Scope, SpellingError, normalise_cuda, normalise_project, normalise_ref
-from cacheserver.status.jobs import COST_LISTS, JOB_ID, Cause, Job, hit_rate, judged, printable
+from cacheserver.status.causes import CauseRow, CauseTable
+from cacheserver.status.history import Snapshot
+from cacheserver.status.job_list import KeptJob
+from cacheserver.status.jobs import DETAILS, JOB_ID, Job, hit_rate, judge, printable
 from cacheserver.status.series import NOTHING, PERIODS, Counts, total
-from cacheserver.status.snapshot import Snapshot
 
 Report = dict[str, Any]
-Slots = dict[int, Counts]
+Steps = dict[int, Counts]
 
 DEFAULT_PERIOD = "24h"
 _SCOPES_WITH_SERIES = 50
@@ -64,7 +68,8 @@ class Query(NamedTuple):
 
 def read_query(given: Mapping[str, str]) -> Query:
     def field(name: str, normalise: Callable[[str], str]) -> str | None:
-        return normalise(given[name]) if given.get(name) else None
+        text = given.get(name, "").strip()
+        return normalise(text) if text else None
 
     period = given.get("period") or DEFAULT_PERIOD
     if period not in PERIODS:
@@ -89,27 +94,23 @@ def read_query(given: Mapping[str, str]) -> Query:
 
 def build_report(snapshot: Snapshot, query: Query, now: float, storage: Storage | None) -> Report:
     period = PERIODS[query.period]
-    window = period.slots(now)
-    rows: dict[Scope, Slots] = {}
-    for scope, series in snapshot.table.items():
-        slots = {slot: counts for slot, counts in series.slots[query.period].items() if slot in window}
-        if slots and query.matches(*scope):
-            rows[scope] = slots
-    jobs = [
-        job
-        for job in snapshot.jobs
-        if job.ended_at >= window.start * period.step and query.matches(job.project, job.cuda, job.ref)
-    ]
-    in_cpu_scope = (
-        _add_shared_host_compiles(rows, jobs, period.step) if query.cuda not in (None, "cpu") else 0
-    )
-    totals = {scope: total(slots.values()) for scope, slots in rows.items()}
+    span = period.span(now)
+    rows = {
+        scope: series.within(query.period, now)
+        for scope, series in snapshot.totals.scopes.items()
+        if query.matches(*scope)
+    }
+    # Shared host compiles are the cpu scope's traffic, so narrowing to a CUDA version would lose them.
+    if adds_host := query.cuda not in (None, "cpu"):
+        rows = {scope: _with_host_compiles(steps) for scope, steps in rows.items()}
+    totals = {scope: total(steps.values()) for scope, steps in rows.items()}
+    overall = total(totals.values())
+    by_step = {step: total(steps[step] for steps in rows.values() if step in steps) for step in span}
+    totals = {scope: counts for scope, counts in totals.items() if counts.hits + counts.misses}
+    listed = {each.brief.id for each in snapshot.jobs}
 
-    def over_time(*parts: Slots) -> list[Report]:
-        return [
-            {"at": slot * period.step, **_figures(total(part.get(slot, NOTHING) for part in parts))}
-            for slot in window
-        ]
+    def over_time(steps: Steps) -> list[Report]:
+        return [{"at": step * period.step, **_figures(steps.get(step, NOTHING))} for step in span]
 
     def grouped(field: str) -> list[Report]:
         groups = defaultdict(list)
@@ -126,82 +127,73 @@ def build_report(snapshot: Snapshot, query: Query, now: float, storage: Storage 
         "query": query._asdict(),
         "step": period.step,
         "total": {
-            **_figures(total(totals.values())),
-            "write_only": sum(job.misses for job in jobs if job.write_only),
-            "in_cpu_scope": in_cpu_scope,
-            "series": over_time(*rows.values()),
+            **_figures(overall),
+            "write_only": overall.write_only,
+            "in_cpu_scope": overall.host_hits + overall.host_misses if adds_host else 0,
+            "series": over_time(by_step),
         },
-        "lost": _time_lost(jobs, window, period.step),
+        "lost": {
+            "seconds": overall.lost_ms / 1000,
+            "series": [{"at": step * period.step, "seconds": by_step[step].lost_ms / 1000} for step in span],
+            "causes": _costliest(snapshot.totals.causes, query, now, listed, is_uncacheable=False),
+            "uncacheable": _costliest(snapshot.totals.causes, query, now, listed, is_uncacheable=True),
+        },
         "projects": grouped("project"),
         "cuda_versions": grouped("cuda"),
         "scopes": scopes,
-        **_job_lists(snapshot.jobs, jobs, query),
+        **_job_lists(snapshot.jobs, query, since=span.start * period.step),
         "storage": asdict(storage) if storage else None,
     }
 
 
-def _add_shared_host_compiles(rows: dict[Scope, Slots], jobs: list[Job], step: int) -> int:
-    """Their traffic is the cpu scope's, so narrowing to the job's CUDA version would lose it. Counts them."""
-    added = 0
-    for job in jobs:
-        if not job.write_only and job.host_hits + job.host_misses:
-            slots = rows.setdefault(Scope(job.project, job.cuda, job.ref), {})
-            slot, counts = (
-                int(job.ended_at // step),
-                (job.host_hits, job.host_misses, round(job.host_seconds_saved * 1000)),
-            )
-            slots[slot] = total((slots.get(slot, NOTHING), counts))
-            added += job.host_hits + job.host_misses
-    return added
-
-
-def _time_lost(jobs: list[Job], window: range, step: int) -> Report:
-    """The compile time that the jobs put down to a cause: in all, over time, and for the costliest causes."""
-    by_slot: dict[int, float] = defaultdict(float)
-    by_cause: dict[tuple[str, str, str], list[Cause]] = defaultdict(list)
-    for job in jobs:
-        for cause in job.causes:
-            by_slot[int(job.ended_at // step)] += cause.seconds
-            by_cause[job.project, cause.kind, cause.subject].append(cause)
-    causes: list[Report] = [
-        {
-            "project": project,
-            "kind": kind,
-            "subject": subject,
-            "jobs": len(each),
-            "files": sum(cause.files for cause in each),
-            "seconds": sum(cause.seconds for cause in each),
-        }
-        for (project, kind, subject), each in by_cause.items()
-    ]
+def _with_host_compiles(steps: Steps) -> Steps:
     return {
-        "seconds": sum(by_slot.values()),
-        "series": [{"at": slot * step, "seconds": by_slot.get(slot, 0)} for slot in window],
-        "causes": sorted(causes, key=lambda cause: -cause["seconds"])[:_COSTLIEST_CAUSES],
+        step: total((counts, Counts(counts.host_hits, counts.host_misses, counts.host_saved_ms)))
+        for step, counts in steps.items()
     }
 
 
-def _job_lists(every_job: list[Job], in_view: list[Job], query: Query) -> Report:
-    """Newest first. Only a job that is asked for by its id comes with its causes and the jobs before it."""
-    verdicts = {job.id: (usual, fell) for job, usual, fell in judged(every_job)}
+def _costliest(
+    table: CauseTable, query: Query, now: float, listed: Container[str], *, is_uncacheable: bool
+) -> list[Report]:
+    """Each with the last job that named it, if that is still `listed`."""
+    by_cause: dict[tuple[str, str, str], CauseRow] = {}
+    for key, row in table.items():
+        is_wanted = key.is_uncacheable == is_uncacheable and query.matches(*key.scope)
+        if is_wanted and row.series.within(query.period, now):
+            first = by_cause.setdefault((key.scope.project, key.kind, key.subject), row)
+            if first is not row:
+                first.absorb(row)
+    causes: list[Report] = []
+    for (project, _, _), row in by_cause.items():
+        counts = total(row.series.within(query.period, now).values())
+        figures = {"jobs": counts.jobs, "files": counts.files, "seconds": counts.lost_ms / 1000}
+        job = row.job_id if row.job_id in listed else None
+        causes.append({"project": project, **msgspec.to_builtins(row.latest), **figures, "last_job": job})
+    return sorted(causes, key=lambda cause: (-cause["seconds"], -cause["files"]))[:_COSTLIEST_CAUSES]
+
+
+def _job_lists(kept: list[KeptJob], query: Query, since: float) -> Report:
+    """Newest first. Only a job that is asked for by its id comes with its details and the jobs before it."""
+    jobs = [each.brief for each in kept]
+    verdicts = {job.id: verdict for job, verdict in zip(jobs, judge(jobs), strict=True)}
 
     def described(job: Job) -> Report:
-        usual, fell = verdicts[job.id]
-        fields = job._asdict() | {"usual_hit_rate": usual, "fell": fell}
-        for name in COST_LISTS:
-            del fields[name]
-        return fields | {"hit_rate": None if job.write_only else hit_rate(job.hits, job.misses)}
+        fields = {name: value for name, value in job.as_mapping().items() if name not in DETAILS}
+        rate = None if job.write_only else hit_rate(job.hits, job.misses)
+        return fields | verdicts[job.id]._asdict() | {"hit_rate": rate}
 
     if not query.job:
         part = (query.name or "").casefold()
-        return {"jobs": [described(job) for job in reversed(in_view) if part in job.name.casefold()]}
-    for place, job in enumerate(every_job):
+        in_view = (job for job in reversed(jobs) if job.ended_at >= since and query.matches(*job.scope))
+        return {"jobs": [described(job) for job in in_view if part in job.name.casefold()]}
+    for place, job in enumerate(jobs):
         if job.id == query.job:
             kind = job.project, job.cuda, job.name
-            earlier = [each for each in every_job[:place] if (each.project, each.cuda, each.name) == kind]
+            earlier = [each for each in jobs[:place] if (each.project, each.cuda, each.name) == kind]
             bases = [each for ref in job.bases for each in reversed(earlier) if each.ref == ref]
             return {
-                "jobs": [described(job) | {name: job.as_mapping()[name] for name in COST_LISTS}],
+                "jobs": [described(job) | kept[place].whole().as_mapping()],
                 "base_job": described(bases[0]) if bases else None,
                 "earlier_jobs": list(map(described, earlier[::-1][:_EARLIER_JOBS])),
             }
@@ -209,12 +201,11 @@ def _job_lists(every_job: list[Job], in_view: list[Job], query: Query) -> Report
 
 
 def _figures(counts: Counts) -> Report:
-    hits, misses, saved_ms = counts
     return {
-        "hits": hits,
-        "misses": misses,
-        "hit_rate": hit_rate(hits, misses),
-        "seconds_saved": saved_ms / 1000,
+        "hits": counts.hits,
+        "misses": counts.misses,
+        "hit_rate": hit_rate(counts.hits, counts.misses),
+        "seconds_saved": counts.saved_ms / 1000,
     }
 
 

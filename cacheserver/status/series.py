@@ -1,4 +1,4 @@
-"""Hits, misses and compile time saved over time, for a bounded number of scopes. No I/O."""
+"""Counts over time, for a bounded number of scopes. No I/O."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -6,8 +6,24 @@ from typing import NamedTuple
 
 from cacheserver.protocol.scopes import Scope
 
-Counts = tuple[int, int, int]  # Hits, misses, milliseconds saved.
-NOTHING: Counts = (0, 0, 0)
+
+class Counts(NamedTuple):
+    """They are stored in this order. A new one goes last."""
+
+    hits: int = 0
+    misses: int = 0
+    saved_ms: int = 0
+    # The rest is what jobs report.
+    lost_ms: int = 0
+    write_only: int = 0  # Compiles.
+    host_hits: int = 0
+    host_misses: int = 0
+    host_saved_ms: int = 0
+    jobs: int = 0  # That have named a cause,
+    files: int = 0  # and the files that they put down to it.
+
+
+NOTHING = Counts()
 
 
 class Period(NamedTuple):
@@ -15,8 +31,8 @@ class Period(NamedTuple):
     step: int  # Seconds.
     steps: int
 
-    def slots(self, now: float) -> range:
-        """Slot n holds the times from n × step up to the next step. The last is still filling."""
+    def span(self, now: float) -> range:
+        """Step n holds the times from n × step up to the next. The last is still filling."""
         last = int(now // self.step)
         return range(last - self.steps + 1, last + 1)
 
@@ -29,41 +45,40 @@ PERIODS = {
 
 
 def total(counts: Iterable[Counts]) -> Counts:
-    hits = misses = saved_ms = 0
-    for one in counts:
-        hits += one[0]
-        misses += one[1]
-        saved_ms += one[2]
-    return hits, misses, saved_ms
+    return Counts(*map(sum, zip(*counts, strict=True)))
 
 
 @dataclass(slots=True)
 class Series:
-    """One scope's counts: at most 138 slots, and three for a pull request that was built once."""
+    """The counts of one scope or cause: at most 138 steps, and three for a pull request built once."""
 
     long_lived: bool
-    latest: float = 0
-    slots: dict[str, dict[int, Counts]] = field(default_factory=lambda: {name: {} for name in PERIODS})
+    latest: float = 0.0
+    steps: dict[str, dict[int, Counts]] = field(default_factory=lambda: {name: {} for name in PERIODS})
 
     def add(self, now: float, counts: Counts) -> None:
-        self.latest = max(self.latest, now)
+        self.latest = max(self.latest, float(now))
         for name, period in PERIODS.items():
             self._add(name, int(now // period.step), counts)
 
+    def within(self, period: str, now: float) -> dict[int, Counts]:
+        span = PERIODS[period].span(now)
+        return {step: counts for step, counts in self.steps[period].items() if step in span}
+
     def absorb(self, other: "Series") -> None:
         self.latest = max(self.latest, other.latest)
-        for name, slots in other.slots.items():
-            for slot, counts in slots.items():
-                self._add(name, slot, counts)
+        for name, steps in other.steps.items():
+            for step, counts in steps.items():
+                self._add(name, step, counts)
 
     def copy(self) -> "Series":
-        return Series(self.long_lived, self.latest, {name: dict(slots) for name, slots in self.slots.items()})
+        return Series(self.long_lived, self.latest, {name: dict(steps) for name, steps in self.steps.items()})
 
-    def _add(self, name: str, slot: int, counts: Counts) -> None:
-        slots = self.slots[name]
-        slots[slot] = total((slots.get(slot, NOTHING), counts))
-        if len(slots) > PERIODS[name].steps:
-            del slots[min(slots)]
+    def _add(self, name: str, step: int, counts: Counts) -> None:
+        steps = self.steps[name]
+        steps[step] = total((steps.get(step, NOTHING), counts))
+        if len(steps) > PERIODS[name].steps:
+            del steps[min(steps)]
 
 
 def merge_idle_rows(table: dict[Scope, Series], limit: int) -> None:

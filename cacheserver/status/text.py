@@ -12,10 +12,6 @@ _LEVELS = "▁▂▃▄▅▆▇█"
 
 
 def render_text(report: Report, url: str) -> str:
-    # A server of the first release sends no field that was added since.
-    report = {"default_branch": "main", **report}
-    report["query"] = {"name": None, "page": 1, **report["query"]}
-    report["total"] = {"write_only": 0, "in_cpu_scope": 0, **report["total"]}
     total, advice = report["total"], wording.advice(report)
     parts = [f"cacheserver {report['version']} at {url} ({wording.subject(report)})"]
     if not advice:
@@ -46,32 +42,41 @@ def _scopes(report: Report) -> str:
 
 
 def _jobs(report: Report) -> str:
+    if not report["jobs"]:
+        return ""
+    paging, text = wording.paging(report), _job_table(wording.shown_jobs(report), report["now"])
+    if paging.pages > 1:
+        text += f"\n{paging.text} See others with --page or --name."
+    if troubled := wording.troubled_jobs(report):
+        text += f"\n\nOlder jobs that need a look:\n{_job_table(troubled, report['now'])}"
+    return text
+
+
+def _job_table(jobs: list[Report], now: float) -> str:
     rows = [
         [
             job["name"] or "(unnamed)",
             *_row(job),
             count(job["errors"]),
-            wording.ago(report["now"] - job["ended_at"]),
+            wording.ago(now - job["ended_at"]),
             _remark(job),
         ]
-        for job in wording.shown_jobs(report)
+        for job in jobs
     ]
     heading = ["JOB", "PROJECT", "CUDA", "REF", "HIT RATE", "HITS", "MISSES", "ERRORS", "ENDED", ""]
-    if not rows:
-        return ""
-    paging = wording.paging(report)
-    more = f"\n{paging.text} See others with --page or --name." if paging.pages > 1 else ""
-    return _table([heading, *rows]) + more
+    return _table([heading, *rows])
 
 
 def _remark(job: Report) -> str:
-    if job.get("write_only"):
+    if job["wrong_hits"]:
+        return f"<- {count(job['wrong_hits'], 'wrong hit')}"
+    if job["write_only"]:
         return "write-only"
     return f"<- fell from {percent(job['usual_hit_rate'])}" if job["fell"] else ""
 
 
 def _row(row: Report) -> list[str]:
-    scope = [name(row[field]) for field in ("project", "cuda", "ref")]
+    scope = [name(row["project"]), name(row["cuda"]), wording.ref_of(row)]
     return [*scope, percent(row["hit_rate"]), count(row["hits"]), count(row["misses"])]
 
 

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from cacheserver.auth.grants import Grant
+from cacheserver.auth.tokens import format_time
 from cacheserver.protocol.scopes import BRANCH_PREFIX
 from cacheserver.protocol.units import format_duration, format_size
 from cacheserver.status.jobs import printable
@@ -9,6 +11,7 @@ from cacheserver.status.report import Report
 from cacheserver.status.series import PERIODS
 
 JOBS_PER_PAGE = 20
+_TROUBLED_JOBS = 10
 
 
 class Paging(NamedTuple):
@@ -43,25 +46,52 @@ def name(field: str) -> str:
     return printable(field if short.startswith("refs/") else short) or "(others)"
 
 
+def as_sentence(text: str) -> str:
+    """A first word such as `--verify` or `nvcc_flags` keeps its spelling."""
+    first = text.partition(" ")[0]
+    return (text[:1].upper() + text[1:] if first.isalpha() else text).removesuffix(".") + "."
+
+
+def whose(grant: Grant) -> str:
+    owner = "Admin" if grant.admin else f"Project {grant.project}" if grant.project else "Metrics"
+    return f"{owner}, token {grant.writer}, until {format_time(grant.expires_at)}"
+
+
 def subject(report: Report) -> str:
     query = report["query"]
     chosen = [name(query[field]) for field in ("project", "cuda", "ref") if query[field]]
     return ", ".join([*chosen, PERIODS[query["period"]].title])
 
 
-def paging(report: Report, size: int = JOBS_PER_PAGE) -> Paging:
-    total = len(report["jobs"])
+def paging(report: Report) -> Paging:
+    total, size = len(report["jobs"]), JOBS_PER_PAGE
     pages = max(-(-total // size), 1)
     page = min(report["query"]["page"], pages)
     return Paging(page, pages, f"Jobs {(page - 1) * size + 1:,} to {min(page * size, total):,} of {total:,}.")
 
 
-def shown_jobs(report: Report, size: int = JOBS_PER_PAGE) -> list[Report]:
-    """One page. The first also has older jobs that fell: on a busy server those would scroll away."""
+def shown_jobs(report: Report) -> list[Report]:
     jobs: list[Report] = report["jobs"]
-    page = paging(report, size).page
-    fallen = [job for job in jobs[size:] if job["fell"]][:size] if page == 1 else []
-    return [*jobs[(page - 1) * size : page * size], *fallen]
+    return jobs[(paging(report).page - 1) * JOBS_PER_PAGE :][:JOBS_PER_PAGE]
+
+
+def troubled_jobs(report: Report) -> list[Report]:
+    """For the first page: older jobs with a wrong hit or a fall, which on a busy server would scroll away."""
+    older = report["jobs"][JOBS_PER_PAGE:] if paging(report).page == 1 else []
+    troubled = [job for job in older if job["wrong_hits"] or job["fell"]]
+    return sorted(troubled, key=lambda job: not job["wrong_hits"])[:_TROUBLED_JOBS]
+
+
+def ref_of(row: Report) -> str:
+    """Of a scope or a job."""
+    return f"{name(row['unconfirmed_ref'])} (unconfirmed)" if row.get("unconfirmed_ref") else name(row["ref"])
+
+
+def sentence(cause: Report) -> str:
+    """A report need not have one. Then its subject is a phrase, or else a name that needs its kind."""
+    kind, subject = cause["kind"].replace("_", " "), cause["subject"]
+    is_phrase = " " in subject or kind in (subject, "uncacheable")
+    return str(cause["text"] or (subject if is_phrase else f"{kind} {subject}".strip()))
 
 
 def total_notes(report: Report) -> list[str]:
@@ -90,7 +120,7 @@ def gauges(storage: Report) -> list[Gauge]:
     if not (s3 := storage["s3"]):
         return [*local, Gauge("S3", "not used", "entries live on this disk only", None)]
     backlog = f"oldest {duration(s3['backlog_age'])}" if s3["backlog_bytes"] else "all uploaded"
-    lag = f"bucket read {ago(s3['follow_lag'])}" if s3.get("was_read", True) else "bucket not read yet"
+    lag = f"bucket read {ago(s3['follow_lag'])}" if s3["was_read"] else "bucket not read yet"
     return [
         *local,
         usage("S3", s3["used"], s3["size"], f"{count(s3['packs'], 'pack')} in {s3['url']}"),
@@ -100,7 +130,7 @@ def gauges(storage: Report) -> list[Gauge]:
 
 def advice(report: Report) -> str | None:
     """What to do when there is nothing to show."""
-    if report["scopes"] or report["jobs"] or report["query"]["name"]:
+    if report["scopes"] or report["jobs"] or report["lost"]["seconds"] or report["query"]["name"]:
         return None
     storage = report["storage"]
     if storage and not storage["blobs"] and not (storage["s3"] and storage["s3"]["packs"]):

@@ -5,7 +5,8 @@
     stamp  ::= milliseconds since 1970 << 16 | flags
     flags  ::= bits 0-5: the traits of a store to the request's own scope;  6-7: the action;
                8-9: where in the chain a hit was;  10, 11: the second, third scope is long-lived;
-               12: the scope has a CUDA version;  13: S3 served the hit;  14: the store replaced a record
+               12: only a manifest leads to the result, as under nvcc and for the launcher's entries;
+               13: S3 served the hit;  14: the store replaced a record
 
 Numbers are little-endian. The scopes are the chain, padded with zeros. An UNSTORED event has no time; its
 size less its compile_ms is the change in the number of misses that no store followed.
@@ -25,7 +26,7 @@ ACTION_BITS = 3 << 6
 HIT, STORED, DELETED, UNSTORED = (action << 6 for action in range(4))
 POSITION_SHIFT = 8
 SECOND_LONG_SHIFT, THIRD_LONG_SHIFT = 10, 11
-CUDA = 1 << 12
+NEEDS_MANIFEST = 1 << 12
 FROM_S3 = 1 << 13
 REPLACED = 1 << 14
 

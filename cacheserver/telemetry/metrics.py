@@ -58,6 +58,8 @@ class Metrics:
         self.miss_seconds = counter("miss_seconds", "Compile time of misses, as jobs explain them.", "reason")
         self.shared = counter("shared_compiles", "Misses that another job compiled, as jobs report them.")
         self.shared_wait = counter("shared_wait_seconds", "Time that jobs waited for those.")
+        self.device_reused = counter("device_compiles_reused", "Runs of cicc and ptxas that misses reused.")
+        self.device_saved = counter("device_seconds_saved", "Compile time that this saved.")
         self.bytes_in = counter("received_bytes", "Bytes of the entries stored.")
         self.bytes_out = counter("sent_bytes", "Bytes of the entries served, prefetch included.")
         self.bytes_stored = counter("stored_bytes", "Bytes of new blobs that stores wrote.")
@@ -82,6 +84,7 @@ class Metrics:
         self.s3_requests = counter("s3_requests", "Requests to S3.", "verb")
         self.s3_errors = counter("s3_errors", "Requests to S3 that failed.", "verb")
         self.s3_bytes = counter("s3_bytes", "Bytes sent to (PUT) and read from (GET) S3.", "verb")
+        self.s3_fetches = counter("s3_fetches", "Blobs read from the bucket because the disk lacked them.")
         self.s3_used = gauge("s3_used_bytes", "Packs and checkpoints in the bucket.")
         self.s3_size = gauge("s3_size_bytes", "The bucket's size limit; 0 without S3.")
         self.s3_packs = gauge("s3_packs", "Packs in the bucket.")
@@ -96,7 +99,7 @@ class Metrics:
         )
         self.build_info = gauge("build_info", "Always 1.", "version")
 
-        self.quick_hits = Deferred(self._count_quick_hits)  # The seconds and bytes of each.
+        self.fast_replies = Deferred(self._count_fast_replies)  # The operation, seconds and bytes of each.
         self._cause_kinds: set[str] = set()
         self.build_info.labels(__version__).set(1)
         for cause in _ALERTED_CAUSES:
@@ -109,16 +112,16 @@ class Metrics:
         self.errors.labels(cause).inc()
 
     def count_cause(self, kind: str, seconds: float) -> None:
-        """Jobs name the kinds, so a newer wrapper's are counted too, up to a limit."""
+        """Jobs name the kinds, so their number has a limit."""
         if _CAUSE_KIND.fullmatch(kind) and len(self._cause_kinds) < MAX_CAUSE_KINDS:
             self._cause_kinds.add(kind)
         self.miss_seconds.labels(kind if kind in self._cause_kinds else OVERFLOW).inc(seconds)
 
-    def _count_quick_hits(self, hits: list[tuple[float, int]]) -> None:
-        observe = self.latency.labels("hit").observe
-        for seconds, _ in hits:
-            observe(seconds)
-        self.bytes_out.inc(sum(size for _, size in hits))
+    def _count_fast_replies(self, replies: list[tuple[str, float, int]]) -> None:
+        histograms = {name: self.latency.labels(name) for name in {operation for operation, _, _ in replies}}
+        for operation, seconds, _ in replies:
+            histograms[operation].observe(seconds)
+        self.bytes_out.inc(sum(size for _, _, size in replies))
 
     def _counter(self, name: str, help: str, *labels: str) -> Counter:
         return Counter(f"cacheserver_{name}_total", help, labels, registry=self.registry)

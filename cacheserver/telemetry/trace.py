@@ -1,5 +1,6 @@
 """Records the server's traffic for `cacheserver tune`, in numbered files of which the oldest are dropped."""
 
+import contextlib
 import logging
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -13,6 +14,7 @@ from cacheserver.model.records import Kind
 from cacheserver.model.threads import in_thread
 from cacheserver.model.uses import Chain, Use
 from cacheserver.telemetry import events
+from cacheserver.telemetry.traced_settings import TracedSettings
 
 log = logging.getLogger(__name__)
 
@@ -32,9 +34,10 @@ def _on_disk(size: int) -> int:
 
 
 @lru_cache(maxsize=4096)
-def _describe(chain: Chain, kind: Kind) -> tuple[int, bytes]:
+def _describe(chain: Chain, tool: str, kind: Kind) -> tuple[int, bytes]:
     """The flags and the chain of an event."""
-    flags = traits(kind, chain.ref_kind, chain.long_lived[0]) | (chain.scopes[0].cuda != "cpu") * events.CUDA
+    needs_manifest = tool == "cacheclient" or chain.scopes[0].cuda != "cpu"
+    flags = traits(kind, chain.ref_kind, chain.long_lived[0]) | needs_manifest * events.NEEDS_MANIFEST
     for position, long_lived in enumerate(chain.long_lived[1:]):
         flags |= long_lived << events.SECOND_LONG_SHIFT + position
     return flags, b"".join(scope_id[:4] for scope_id in chain.scope_ids)
@@ -54,9 +57,9 @@ class TraceWriter:
         self._failing = False
 
     def hits(self, uses: Sequence[Use]) -> None:
-        for now, chain, _, key, kind, digest, size, _, ms, position, tier, _ in uses:
+        for now, chain, tool, key, kind, digest, size, _, ms, position, tier, _ in uses:
             flags = events.HIT | position << events.POSITION_SHIFT | (tier == "s3") * events.FROM_S3
-            self._note(now, chain, flags, kind, key, digest, size, ms)
+            self._note(now, _describe(chain, tool, kind), flags, key, digest, size, ms)
 
     def missed(self, now: float, chain: Chain, tool: str, kind: Kind, count: int) -> None:
         if kind == Kind.RESULT:
@@ -66,10 +69,11 @@ class TraceWriter:
         # A stored result is also reported as a miss. What is left over was compiled and never uploaded.
         self._unstored -= use.kind == Kind.RESULT
         flags = events.STORED | use.replaced * events.REPLACED
-        self._note(use.now, use.chain, flags, use.kind, use.key, use.digest, use.blob_size, use.compile_ms)
+        described = _describe(use.chain, use.tool, use.kind)
+        self._note(use.now, described, flags, use.key, use.digest, use.blob_size, use.compile_ms)
 
     def deleted(self, now: float, chain: Chain, key: str) -> None:
-        self._note(now, chain, events.DELETED, Kind.RESULT, key, b"", 0, 0)
+        self._note(now, _describe(chain, "", Kind.RESULT), events.DELETED, key, b"", 0, 0)
 
     def flush(self) -> None:
         self._write(self._take())
@@ -86,9 +90,9 @@ class TraceWriter:
         return taken
 
     def _note(
-        self, now: float, chain: Chain, flags: int, kind: Kind, key: str, digest: bytes, size: int, ms: int
+        self, now: float, chain: tuple[int, bytes], flags: int, key: str, digest: bytes, size: int, ms: int
     ) -> None:
-        chain_flags, scopes = _describe(chain, kind)
+        chain_flags, scopes = chain
         key_hash, short_digest = xxh3_64_intdigest(key.encode()), int.from_bytes(digest[:8], "little")
         self._buffer += events.encode(now, flags | chain_flags, key_hash, short_digest, size, ms, scopes)
         if len(self._buffer) > _MAX_BUFFER:
@@ -142,13 +146,20 @@ class TraceWriter:
 class ServerTraceWriter(TraceWriter):
     """Writes only when it is asked to, and in a thread. A long stall of the disk leaves a gap."""
 
-    def __init__(self, directory: Path, max_bytes: int, on_gap: Callable[[], None]) -> None:
-        super().__init__(directory, max_bytes)
+    def __init__(
+        self, directory: Path, max_bytes: int, settings: TracedSettings, on_gap: Callable[[], None]
+    ) -> None:
+        super().__init__(directory, max_bytes - _BLOCK)  # The settings take one.
+        self._unsaved_settings: TracedSettings | None = settings
         self._on_gap = on_gap
 
     async def save(self) -> None:
         if data := self._take():
             await in_thread(partial(self._write, data))
+        if self._unsaved_settings and self._budget >= _BLOCK:
+            with contextlib.suppress(OSError):  # The next round tries again.
+                await in_thread(partial(self._unsaved_settings.write, self._directory))
+                self._unsaved_settings = None
 
     def _empty_buffer(self) -> None:
         self._buffer = bytearray()

@@ -8,6 +8,7 @@ from cacheserver.eviction.traits import LONG_LIVED
 from cacheserver.model.errors import SetupError
 from cacheserver.telemetry import events
 from cacheserver.telemetry.trace import trace_files
+from cacheserver.telemetry.traced_settings import TracedSettings
 
 _ORACLE = struct.Struct("<IQIq")  # Seconds, object, size, the number of its next request.
 _ORACLE_NAME = ".oracleGeneral"
@@ -24,6 +25,7 @@ class TraceReader:
         self._files = [path] if self._alone else trace_files(path) or trace_files(path / "trace")
         if not self._files:
             raise SetupError(f"{path} holds no trace (is --trace-size 0?): {_WHERE}")
+        self.settings = TracedSettings.read(self._files[0].parent) if self.from_server else None
 
     def __iter__(self) -> Iterator[tuple[int, ...]]:
         for path in self._files:

@@ -13,7 +13,7 @@ from cacheserver.telemetry import events
 from cacheserver.tuning.workload import INHERITED, Workload
 
 # Without its manifest, ccache finds a result by preprocessing, which costs this share of a compile (the
-# workloads' calibration has 4%). nvcc runs in depend mode, where there is no such way back.
+# workloads' calibration has 4%). In depend mode, as for nvcc, and in the launcher, nothing else finds it.
 PREPROCESS_SHARE = 0.04
 
 _LONG_SHIFTS = (0, events.SECOND_LONG_SHIFT, events.THIRD_LONG_SHIFT)
@@ -66,7 +66,7 @@ def replay(workload: Workload, model: Model) -> Outcome:
             blind = lost_manifests and lost_manifests.get(scope)
             if blind:
                 lost_manifests[scope] -= 1
-            if not (flags & events.REPLACED or (blind and flags & events.CUDA)) and (
+            if not (flags & events.REPLACED or (blind and flags & events.NEEDS_MANIFEST)) and (
                 read(own, traits, now)
                 or (second and read(second, asker | flags >> events.SECOND_LONG_SHIFT & 1, now))
                 or (third and read(third, asker | flags >> events.THIRD_LONG_SHIFT & 1, now))

@@ -36,6 +36,20 @@ class Study:
     unlimited: Row
     disks: list[Row]
     buckets: list[Row]
+    current: Row | None = (
+        None  # The disk as the server last ran, if the trace says how. It may be among `disks`.
+    )
+    current_bucket: Row | None = None
+
+    @property
+    def all_disks(self) -> list[Row]:
+        """With today's, by size."""
+        return sorted(dict.fromkeys(filter(None, (*self.disks, self.current))), key=lambda row: row.size)
+
+    @property
+    def all_buckets(self) -> list[Row]:
+        rows = dict.fromkeys(filter(None, (*self.buckets, self.current_bucket)))
+        return sorted(rows, key=lambda row: row.lifetime)
 
     def loss(self, row: Row) -> float:
         """What to keep low: milliseconds, or misses for a trace with no compile times."""
@@ -71,14 +85,25 @@ def study(
     setups: Sequence[Setup],
     lifetimes: Sequence[float] = (),
     step_done: Callable[[], object] = lambda: None,
+    current: Setup | None = None,
+    current_lifetime: float | None = None,
 ) -> Study:
-    """Takes one step more than there are setups and lifetimes."""
-    rows = []
-    for row in _run_all(workload, [Setup("fifo", 1 << 62), *setups, *lifetimes]):
-        rows.append(row)
+    """Takes up to three steps more than there are setups and lifetimes."""
+    everything = Setup("fifo", 1 << 62)
+    wanted: list[Setup | float | None] = [everything, *setups, *lifetimes, current, current_lifetime]
+    jobs, rows = list(dict.fromkeys(filter(None, wanted))), {}
+    for job, row in zip(jobs, _run_all(workload, jobs), strict=True):
+        rows[job] = row
         step_done()
-    unlimited = replace(rows.pop(0), policy="unlimited", size=workload.working_set)
-    return Study(workload, setups[0].backed, unlimited, rows[: len(setups)], rows[len(setups) :])
+    return Study(
+        workload,
+        setups[0].backed,
+        unlimited=replace(rows[everything], policy="unlimited", size=workload.working_set),
+        disks=[rows[setup] for setup in setups],
+        buckets=[rows[lifetime] for lifetime in lifetimes],
+        current=rows[current] if current else None,
+        current_bucket=rows[current_lifetime] if current_lifetime else None,
+    )
 
 
 def _run_all(workload: Workload, jobs: list[Setup | float]) -> Iterator[Row]:

@@ -3,20 +3,36 @@
 from typing import Any, NamedTuple
 
 from cacheserver.protocol.units import format_duration, format_size
+from cacheserver.tuning.advice import Advice
 from cacheserver.tuning.study import Row, Study
 
 HOUR_MS = 3_600_000
 
 
+class Line(NamedTuple):
+    cells: list[str]
+    mark: str  # Whether it is today's setting, the advised one, or both.
+
+
 class Table(NamedTuple):
     title: str
     heads: list[str]
-    lines: list[list[str]]
+    lines: list[Line]
 
     def text(self) -> str:
-        lines = [self.heads, *self.lines]
-        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        return "\n".join([self.title, *("  " + "  ".join(map(str.rjust, line, widths)) for line in lines)])
+        lines = [Line(self.heads, ""), *self.lines]
+        widths = [max(map(len, column)) for column in zip(*(line.cells for line in lines), strict=True)]
+        rows = (
+            "  ".join(["", *map(str.rjust, cells, widths), mark and f"<- {mark}"]) for cells, mark in lines
+        )
+        return "\n".join([self.title, *map(str.rstrip, rows)])
+
+
+def marks(study: Study, advice: Advice, row: Row) -> dict[str, bool]:
+    return {
+        "today": row in (study.current, study.current_bucket),
+        "advised": row in (advice.disk, advice.bucket),
+    }
 
 
 def summary(study: Study) -> str:
@@ -66,17 +82,22 @@ def figures(study: Study, row: Row) -> dict[str, Any]:
     return found | {"s3_fetches": row.fetches, "s3_fetch_hours": row.fetch_ms / HOUR_MS}
 
 
-def tables(study: Study) -> list[Table]:
+def tables(study: Study, advice: Advice) -> list[Table]:
+    def line(row: Row, *cells: str) -> Line:
+        return Line(
+            list(cells), ", ".join(name for name, is_so in marks(study, advice, row).items() if is_so)
+        )
+
     heads = ["hit rate", "byte hit rate", "compile hours lost", "over unlimited"]
     disk = Table("Disk", ["size", "policy", *heads, *["S3 fetches", "fetch hours"] * study.backed], [])
-    for row in (*sorted(study.disks, key=lambda row: row.size), study.unlimited):
+    for row in (*study.all_disks, study.unlimited):
         names = ["unlimited", ""] if row is study.unlimited else [format_size(row.size), row.policy]
         fetches = [f"{row.fetches:,}", f"{row.fetch_ms / HOUR_MS:,.3f}"] * study.backed
-        disk.lines.append([*names, *_cells(study, row), *fetches])
+        disk.lines.append(line(row, *names, *_cells(study, row), *fetches))
     bucket = Table("S3 lifetime", ["lifetime", *heads, "bucket", "a month"], [])
-    for row in study.buckets:
+    for row in study.all_buckets:
         cost = [format_size(row.size), f"${row.monthly_cost:,.2f}"]
-        bucket.lines.append([format_duration(row.lifetime), *_cells(study, row), *cost])
+        bucket.lines.append(line(row, format_duration(row.lifetime), *_cells(study, row), *cost))
     return [table for table in (disk, bucket) if table.lines]
 
 

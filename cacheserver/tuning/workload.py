@@ -23,6 +23,7 @@ class Workload:
         self.unstored = 0  # Compiles that no client uploaded.
         self.requests = 0  # For results.
         self.timed = 0  # Those with a compile time.
+        self.stores = self.stored_ms = 0  # Of results: what the recorded server missed.
         self.s3_hits = self.inherited = 0
         self.records = self._fill(trace)
         self.unstored = max(self.unstored, 0)
@@ -55,6 +56,8 @@ class Workload:
                 if not flags & KIND_BITS:
                     self.requests += 1
                     self.timed += compile_ms > 0
+                    self.stores += action == events.STORED
+                    self.stored_ms += compile_ms * (action == events.STORED)
             if stamp > latest:  # A clock may be set back.
                 latest = stamp
             self.times.append((latest >> 16) / 1000)

@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from cacheserver.auth.gate import Gate
+from cacheserver.auth.authenticator import Authenticator
 from cacheserver.auth.grants import Grant
 from cacheserver.model.errors import ForbiddenError
 from cacheserver.model.uses import Chain
@@ -10,16 +10,16 @@ from cacheserver.settings.projects import Projects
 
 
 class Access:
-    def __init__(self, gate: Gate, projects: Projects) -> None:
-        self.gate = gate
+    def __init__(self, authenticator: Authenticator, projects: Projects) -> None:
+        self.authenticator = authenticator
         self.projects = projects
 
     def grant(self, request: web.BaseRequest, project: str | None) -> Grant:
         """Checks the token, and none of its rights."""
-        return self.gate.check(request.headers.get("Authorization"), project)
+        return self.authenticator.check(request.headers.get("Authorization"), project)
 
     def reader(self, authorization: str | None, project: str) -> Grant:
-        grant = self.gate.check(authorization, project)
+        grant = self.authenticator.check(authorization, project)
         if not grant.reads(project):
             raise ForbiddenError(f"this token may not read project {project}")
         return grant

@@ -4,6 +4,7 @@ import asyncio
 import json
 import time
 from collections.abc import AsyncGenerator, Iterator
+from functools import lru_cache
 from typing import Any
 
 import zstandard
@@ -55,10 +56,14 @@ async def read_body(request: web.BaseRequest, limit: int = limits.MAX_JSON_SIZE)
     return b"".join([chunk async for chunk in read_chunks(request, limit)])
 
 
-async def read_json(request: web.BaseRequest, limit: int = limits.MAX_JSON_SIZE) -> dict[str, Any]:
+async def read_json(
+    request: web.BaseRequest, limit: int = limits.MAX_JSON_SIZE, *, any_text: bool = False
+) -> dict[str, Any]:
+    """With `any_text`, strings may hold what is not UTF-8, as lone surrogates."""
+    data, errors = await read_body(request, limit), "replace" if any_text else "strict"
     try:
-        body = json.loads(await read_body(request, limit))
-        json.dumps(body, ensure_ascii=False, allow_nan=False).encode()  # No NaN, and no lone surrogate.
+        body = json.loads(data.decode(json.detect_encoding(data), errors))
+        json.dumps(body, ensure_ascii=False, allow_nan=False).encode(errors=errors)
     except (ValueError, RecursionError) as error:
         raise BadRequestError(f"the body is not JSON: {error}") from None
     if not isinstance(body, dict):
@@ -75,7 +80,22 @@ class ZstdDecoder:
         self._frame = self._context.decompressobj()
         self.size = 0
 
+    @property
+    def memory(self) -> int:
+        """It grows to the frame's window once the frame's header has come."""
+        return self._context.memory_size()
+
     def feed(self, chunk: bytes) -> Iterator[bytes]:
+        """Gives at least one part, which may be empty."""
+        parts, size = [], 0
+        for plain in self._steps(chunk):
+            parts.append(plain)
+            if (size := size + len(plain)) > limits.SMALL_ENTRY_SIZE:
+                joined, parts, size = b"".join(parts), [], 0
+                yield joined
+        yield b"".join(parts)
+
+    def _steps(self, chunk: bytes) -> Iterator[bytes]:
         for start in range(0, len(chunk), _ZSTD_SLICE):
             data = chunk[start : start + _ZSTD_SLICE]
             while data:
@@ -98,3 +118,12 @@ class ZstdDecoder:
     def finish(self) -> None:
         if not self._frame.eof:
             raise BadRequestError("the body ends in the middle of a zstd frame")
+
+
+@lru_cache(maxsize=64)
+def takes_zstd(accept_encoding: str | None) -> bool:
+    for choice in (accept_encoding or "").lower().replace(" ", "").split(","):
+        name, _, quality = choice.partition(";q=")
+        if name == "zstd":
+            return not quality or bool(quality.strip("0."))
+    return False

@@ -1,7 +1,8 @@
-"""A client's connection: the limits on it, and whether the shortcut or aiohttp answers it.
+"""A client's connection: the limits on it, and whether the fast path or aiohttp answers it.
 
-aiohttp costs several times what the rest of a hit does. So a connection starts with the shortcut
-(`exchanges.py`). Once it has been handed to aiohttp it stays there, so two parsers never share it.
+aiohttp costs several times what the rest of a hit does. So each request is first offered to the fast path
+(`exchanges.py`). Two parsers must never share a request, so a connection comes back from aiohttp only when
+that has answered, and was given the bytes of exactly one request. After pipelining, it stays with aiohttp.
 """
 
 import asyncio
@@ -15,8 +16,8 @@ from cacheserver.replica.accounting import Visit
 from cacheserver.telemetry.metrics import Metrics
 from cacheserver.web.buffers import Buffers
 from cacheserver.web.exchanges import Exchanges
+from cacheserver.web.fast_path import FastPath
 from cacheserver.web.outbox import Outbox, Reply
-from cacheserver.web.shortcut import Shortcut
 
 
 def _refusal(status: str, text: str) -> bytes:
@@ -28,10 +29,10 @@ class Connections:
     """Makes connections, and closes those that break a limit."""
 
     def __init__(
-        self, http: web.Server, shortcut: Shortcut | None, buffers: Buffers, limit: int, metrics: Metrics
+        self, http: web.Server, fast_path: FastPath | None, buffers: Buffers, limit: int, metrics: Metrics
     ) -> None:
         self.http = http
-        self.shortcut = shortcut
+        self.fast_path = fast_path
         self.buffers = buffers
         self.metrics = metrics
         self.outbox = Outbox()
@@ -81,6 +82,9 @@ class Connection(asyncio.Protocol):
     def __init__(self, owner: Connections) -> None:
         self._owner = owner
         self._http: asyncio.Protocol | None = None
+        self._is_with_http = False
+        self._may_come_back = True
+        self._handed_size = self._head_size = 0  # Of the request that aiohttp has.
         self._exchanges = Exchanges(self, owner.buffers, owner.late_replies)
         self._refused = False
         self._stalled_since = 0.0
@@ -99,20 +103,27 @@ class Connection(asyncio.Protocol):
     def begin(self) -> None:
         self.busy, self.awaited_since = True, 0
 
-    def end(self) -> None:
+    def end(self, request: web.BaseRequest) -> None:
+        """aiohttp writes the rest of its reply before the event loop runs again."""
         self.busy, self._active_at, self._head = False, self._owner.now, b""
+        is_all = self._handed_size == self._head_size + (request.content_length or 0)
+        if not (is_all and request.content.is_eof()):
+            self._may_come_back = False
+        self._is_with_http, self._handed_size = not self._may_come_back, 0
 
     def send(self, reply: Reply) -> None:
-        self._answered_size = len(reply[1])
+        self._answered_size = len(reply[0]) + len(reply[1])
         self._owner.outbox.add(self.transport, reply)
         self.awaited_since, self._active_at = 0, self._owner.now
 
     def hand_over(self, data: bytes) -> None:
         self._owner.outbox.flush()
-        self._http = self._owner.http()
-        self._http.connection_made(self.transport)
-        if self._stalled_since:
-            self._http.pause_writing()
+        if not self._http:
+            self._http = self._owner.http()
+            self._http.connection_made(self.transport)
+            if self._stalled_since:
+                self._http.pause_writing()
+        self._is_with_http = True
         self.data_received(data)
 
     def idle_for(self) -> float:
@@ -148,12 +159,14 @@ class Connection(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         if self._refused:
             return
-        if self._http:
+        if self._http and self._is_with_http:
             if self.busy or self.closing or self._head_fits(data):
+                self._handed_size += len(data)
                 self._http.data_received(data)
         else:
             owner = self._owner
-            self._exchanges.receive(data, None if self._stalled_since else owner.shortcut, owner.now)
+            is_open = not self._stalled_since and not self.closing
+            self._exchanges.receive(data, owner.fast_path if is_open else None, owner.now)
 
     def eof_received(self) -> None:
         self._owner.outbox.flush()
@@ -162,7 +175,7 @@ class Connection(asyncio.Protocol):
 
     def pause_writing(self) -> None:
         self._stalled_since = self._owner.now
-        size = max(self.transport.get_write_buffer_size(), 0 if self._http else self._answered_size)
+        size = max(self.transport.get_write_buffer_size(), 0 if self._is_with_http else self._answered_size)
         if self._http:
             self._http.pause_writing()
         if self._owner.buffers.take(size):
@@ -191,7 +204,8 @@ class Connection(asyncio.Protocol):
         if self._head is None:
             return True
         head = (self._head + data[: limits.MAX_HEAD_SIZE]).lstrip(b"\r\n")
-        self._head = None if b"\r\n\r\n" in head[: limits.MAX_HEAD_SIZE] else head
+        end = head.find(b"\r\n\r\n", 0, limits.MAX_HEAD_SIZE)
+        self._head, self._head_size = None if end >= 0 else head, end + 4
         if self._head is None or len(head) < limits.MAX_HEAD_SIZE:
             return True
         self._owner.metrics.error("too_large")

@@ -1,6 +1,5 @@
 """Takes every request that aiohttp has parsed to its route, and times it."""
 
-import logging
 import re
 import time
 from collections.abc import Callable
@@ -18,12 +17,15 @@ from cacheserver.model.errors import (
 from cacheserver.protocol.scopes import SpellingError
 from cacheserver.replica.accounting import Visit
 from cacheserver.telemetry.metrics import Metrics
+from cacheserver.web import request_log
 from cacheserver.web.connection import Connection
+from cacheserver.web.hosts import Hosts
+from cacheserver.web.pages import ErrorPages, wants_a_page
 from cacheserver.web.replies import abort, error_reply, text_reply, wrong_method
 from cacheserver.web.routes.entries import WEBDAV_METHODS, EntryRoutes
+from cacheserver.web.routes.operation import PROBE_PATHS
+from cacheserver.web.routes.sign_in import FORM_PATHS
 from cacheserver.web.routing import Router
-
-log = logging.getLogger(__name__)
 
 _SCHEME_AND_HOST = re.compile(r"^https?://[^/]*", re.IGNORECASE)
 _OPERATIONS = ("hit", "not_found", "store", "delete", "probe", "batch", "api", "refused")
@@ -37,8 +39,16 @@ def _path_of(target: str) -> str:
 
 class Dispatcher:
     def __init__(
-        self, router: Router, entries: EntryRoutes, metrics: Metrics, report: Callable[[Exception], None]
+        self,
+        router: Router,
+        entries: EntryRoutes,
+        hosts: Hosts,
+        error_pages: ErrorPages,
+        metrics: Metrics,
+        report: Callable[[Exception], None],
     ) -> None:
+        self._hosts = hosts
+        self._error_pages = error_pages
         self._router = router
         self._entries = entries
         self._metrics = metrics
@@ -63,23 +73,29 @@ class Dispatcher:
                 abort(request)
         finally:
             if connection:
-                connection.end()
+                connection.end(request)
+        if (
+            operation in ("refused", "not_found")
+            and isinstance(reply, web.Response)
+            and wants_a_page(request)
+        ):
+            reply = self._error_pages.instead_of(reply, request, path)
         if self.closing or not request.content.is_eof():  # What comes next would be the unread body.
             reply.force_close()
             if connection:
                 connection.closing = True
         elapsed = time.perf_counter() - started
         self._latency[operation].observe(elapsed)
-        if log.isEnabledFor(logging.DEBUG):
-            # A path that has not been parsed may be a mistyped URL with a token in it.
-            shown = "-" if operation == "refused" or request.method in WEBDAV_METHODS else path
-            log.debug("%s %s %d %.1f ms", request.method, shown, reply.status, elapsed * 1000)
+        if request_log.is_on():
+            request_log.write(request.method, path, operation, reply.status, elapsed)
         return reply
 
     async def _route(
         self, request: web.BaseRequest, path: str, visit: Visit
     ) -> tuple[str, web.StreamResponse]:
-        if "Origin" in request.headers and request.method not in ("GET", "HEAD"):
+        if path not in PROBE_PATHS:
+            self._hosts.check(request.headers.get("Host", ""))
+        if "Origin" in request.headers and request.method not in ("GET", "HEAD") and path not in FORM_PATHS:
             raise ForbiddenError("a web page may not change the cache: the request has an Origin header")
         is_entry = path.startswith("/cache/") or (
             request.method in WEBDAV_METHODS and not path.startswith("/api/")

@@ -1,19 +1,20 @@
-"""One connection's requests for as long as the shortcut takes them, one after another.
+"""One connection's requests for as long as the fast path takes them, one after another.
 
-The first request that it declines, that comes before the last reply has been made, or whose body is slow,
+A request that it declines, that comes before the last reply has been made, or whose body is slow,
 is handed over with all that has come since.
 """
 
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 from cacheserver.replica.accounting import Visit
 from cacheserver.web import plain_requests
 from cacheserver.web.buffers import Buffers
+from cacheserver.web.fast_path import FastPath, LateReply, Outcome
 from cacheserver.web.outbox import Reply
-from cacheserver.web.shortcut import LateReply, Shortcut
 
 _QUICK_BODY_SECONDS = 1.5  # A slower one goes to aiohttp, whose route knows how slow a body may be.
 
@@ -33,12 +34,13 @@ class Client(Protocol):
 
 @dataclass(slots=True)
 class _Upload:
-    """A PUT whose body is still coming."""
+    """A request whose body is still coming."""
 
     began_at: float
     head_size: int
     missing_size: int
-    put: Callable[[bytes], LateReply]
+    answer: Callable[[bytes], Outcome]
+    may_decline: bool
 
 
 class Exchanges:
@@ -51,25 +53,26 @@ class Exchanges:
         self._upload: _Upload | None = None
         self._early = b""  # What has come while a reply was awaited.
 
-    def receive(self, data: bytes, shortcut: Shortcut | None, now: float) -> None:
+    def receive(self, data: bytes, fast_path: FastPath | None, now: float) -> None:
         client = self._client
         if self._upload:
             self._add_to_upload(self._upload, data)
         elif client.busy:
             self._early += data
             client.transport.pause_reading()
-        elif not shortcut or not (request := plain_requests.parse(data)):
+        elif not fast_path or not (request := plain_requests.parse(data)):
             client.hand_over(data)
-        elif request.is_put:
-            self._begin_put(request, data, shortcut, now)
-        elif isinstance(reply := shortcut.get(request, client.visit), tuple):
-            client.send(reply)
-        elif reply:
-            client.begin()
-            self._held = [data]
-            self._reply_later(reply)
+        elif request.method == "GET":
+            self._answer(fast_path.get(request, client.visit), data)
+        elif request.method == "PUT":
+            if put := fast_path.begin_put(request, client.visit):
+                self._begin_upload(request, data, put, now)
+            else:
+                client.hand_over(data)
+        elif len(data) == request.head_size + request.body_size:
+            self._answer(fast_path.read_batch(request, data[request.head_size :]), data)
         else:
-            client.hand_over(data)
+            self._begin_upload(request, data, partial(fast_path.read_batch, request), now)
 
     def hand_over_if_slow(self, now: float) -> None:
         if self._upload and now - self._upload.began_at > _QUICK_BODY_SECONDS:
@@ -79,15 +82,27 @@ class Exchanges:
         """Says whether there was one."""
         return bool(self._upload and self._let_go())
 
-    def _begin_put(
-        self, request: plain_requests.PlainRequest, data: bytes, shortcut: Shortcut, now: float
-    ) -> None:
-        if put := shortcut.begin_put(request, self._client.visit):
+    def _answer(self, outcome: Outcome, request: bytes) -> None:
+        if isinstance(outcome, tuple):
+            self._client.send(outcome)
+        elif outcome:
             self._client.begin()
-            self._upload = _Upload(now, request.head_size, request.head_size + request.body_size, put)
-            self._add_to_upload(self._upload, data)
+            self._held = [request]
+            self._reply_later(outcome)
         else:
-            self._client.hand_over(data)
+            self._client.hand_over(request)
+
+    def _begin_upload(
+        self,
+        request: plain_requests.PlainRequest,
+        data: bytes,
+        answer: Callable[[bytes], Outcome],
+        now: float,
+    ) -> None:
+        self._client.begin()
+        size = request.head_size + request.body_size
+        self._upload = _Upload(now, request.head_size, size, answer, may_decline=request.method != "PUT")
+        self._add_to_upload(self._upload, data)
 
     def _add_to_upload(self, upload: _Upload, data: bytes) -> None:
         if len(data) > upload.missing_size or not self._buffers.take(len(data), share=0.5):
@@ -96,10 +111,14 @@ class Exchanges:
         self._held.append(data)
         self._held_size += len(data)
         upload.missing_size -= len(data)
-        if not upload.missing_size:
-            first, *others = self._held
-            self._upload, self._held = None, []  # A PUT is not declined from here on.
-            self._reply_later(upload.put(b"".join((memoryview(first)[upload.head_size :], *others))))
+        if upload.missing_size:
+            return
+        if upload.may_decline:
+            request = self._let_go()
+            self._answer(upload.answer(request[upload.head_size :]), request)
+        else:  # Its body goes on counting among the buffers until it is answered.
+            (first, *others), self._upload = self._held, None
+            self._answer(upload.answer(b"".join((memoryview(first)[upload.head_size :], *others))), b"")
 
     def _reply_later(self, late: LateReply) -> None:
         task = asyncio.create_task(self._await_reply(late))

@@ -1,4 +1,4 @@
-"""Sends the shortcut's replies together, once the requests that came with them have been answered.
+"""Sends the fast path's replies together, once the requests that came with them have been answered.
 
 That keeps the interpreter's data in the processor's caches while it answers: see `model.deferred`.
 """
@@ -21,7 +21,7 @@ class Outbox:
 
     def add(self, transport: asyncio.WriteTransport, reply: Reply) -> None:
         self._replies.add((transport, reply))
-        if len(reply[1]) > _MAX_HELD_SIZE:
+        if len(reply[0]) + len(reply[1]) > _MAX_HELD_SIZE:
             self.flush()
         elif not self._is_due:
             self._is_due = True

@@ -5,6 +5,7 @@ import contextlib
 import ctypes
 import gc
 import logging
+import os
 import platform
 import signal
 import socket
@@ -17,7 +18,7 @@ from concurrent.futures import ThreadPoolExecutor
 from aiohttp import web
 
 from cacheserver import __version__
-from cacheserver.auth.gate import Gate
+from cacheserver.auth.authenticator import Authenticator
 from cacheserver.local.directory import DataDirectory
 from cacheserver.model import limits
 from cacheserver.model.errors import SetupError
@@ -32,18 +33,23 @@ from cacheserver.web.access import Access
 from cacheserver.web.buffers import Buffers
 from cacheserver.web.connection import Connections
 from cacheserver.web.dispatch import Dispatcher
-from cacheserver.web.routes import batches, claims, operation, tokens
+from cacheserver.web.fast_path import FastPath
+from cacheserver.web.hosts import Hosts
+from cacheserver.web.pages import ErrorPages
+from cacheserver.web.routes import batches, claims, operation, sign_in, tokens
 from cacheserver.web.routes.agents import AgentRoutes
 from cacheserver.web.routes.entries import EntryRoutes
 from cacheserver.web.routes.status import StatusRoutes
 from cacheserver.web.routes.wrapper import WrapperRoutes
 from cacheserver.web.routing import Router
 from cacheserver.web.sending import Sender
-from cacheserver.web.shortcut import Shortcut
 from cacheserver.web.uploads import Uploads
+from cacheserver.web.viewers import Viewers
 
 log = logging.getLogger(__name__)
 
+_YEAR = 365 * 86400
+_BUCKET_CHECK_SECONDS = 1  # A slower answer is waited for while serving.
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
@@ -55,6 +61,7 @@ def serve(settings: Settings, announce: Callable[[str], None]) -> None:
 
         new_loop = uvloop.new_event_loop
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    os.umask(0o077)  # Entries hold object code and compiler output, which tokens keep from strangers.
     configure_process()
     service = Service(settings)
     with (
@@ -70,8 +77,10 @@ class Service:
         self._settings = settings
         self._metrics = Metrics()
         anonymous = frozenset(name for name, project in settings.projects.items() if project.anonymous_read)
-        self._gate = Gate(settings.auth_key_file, anonymous)
-        self._access = Access(self._gate, Projects(settings.projects, Project(settings.default_branch)))
+        self._authenticator = Authenticator(settings.auth_key_file, anonymous)
+        self._access = Access(
+            self._authenticator, Projects(settings.projects, Project(settings.default_branch))
+        )
         cert_file = settings.tls_cert_file
         self._certificate = listener.Certificate(cert_file, settings.tls_key_file) if cert_file else None
         self._objects = None
@@ -80,6 +89,7 @@ class Service:
 
             self._objects = S3Store(settings.s3_url, settings.s3_endpoint, self._metrics)
         self._stopping = asyncio.Event()
+        self._setup_error: SetupError | None = None
 
     async def run(self, listening: socket.socket, announce: Callable[[str], None]) -> None:
         loop, settings = asyncio.get_running_loop(), self._settings
@@ -89,6 +99,11 @@ class Service:
                 loop.add_signal_handler(number, self._stopping.set)
         url = listener.url_of(listening, settings)
         replica = self._open_replica()
+        bucket_check = asyncio.create_task(self._stop_without_bucket(replica))
+        await asyncio.wait([bucket_check], timeout=_BUCKET_CHECK_SECONDS)
+        if self._setup_error:
+            await replica.store.close()
+            raise self._setup_error
         log.info(
             "cacheserver %s listening on %s; %s in %s; %s; %s",
             *(__version__, url, format_size(settings.disk_size), settings.data_dir),
@@ -99,9 +114,20 @@ class Service:
         while damage := await self._serve(replica, listening):
             replica.store.directory.set_index_aside(damage)
             replica = self._open_replica()
+        bucket_check.cancel()
         if self._objects:
             self._objects.close()
+        if self._setup_error:
+            raise self._setup_error
         log.info("stopped")
+
+    async def _stop_without_bucket(self, replica: Replica) -> None:
+        try:
+            if replica.remote:
+                await replica.remote.require_bucket()
+        except SetupError as error:
+            self._setup_error = error
+            self._stopping.set()
 
     def _open_replica(self) -> Replica:
         try:
@@ -135,7 +161,7 @@ class Service:
             listening.close()
         deadline = time.monotonic() + (settings.drain_timeout if is_final else 1)
         server.close()
-        dispatcher.closing, connections.shortcut = True, None
+        dispatcher.closing, connections.fast_path = True, None
         await self._finish_requests(connections, (deadline - time.monotonic()) / 2)
         await replica.stop(max(0, deadline - time.monotonic()))
         return None if is_final else damage.result()
@@ -145,6 +171,7 @@ class Service:
         buffers = Buffers(settings.max_buffered_size)
         sender = Sender(replica.reader, buffers)
         entries = EntryRoutes(replica, access, Uploads(replica.writer, buffers, settings), sender, metrics)
+        hosts, viewers = Hosts(settings), Viewers(access, settings)
         routes = [
             *operation.probe_routes(lambda: self._why_not_ready(replica)),
             operation.metrics_route(access, metrics, replica.measure, public=settings.public_metrics),
@@ -152,27 +179,32 @@ class Service:
             *AgentRoutes(access, replica.reader, replica.accounting, settings.entry_limit).routes(),
             *batches.routes(access, replica.reader, sender, metrics),
             *claims.routes(access),
-            *tokens.routes(self._gate, {name: project.oidc for name, project in settings.projects.items()}),
-            *StatusRoutes(access, replica, settings, metrics).routes(),
+            *tokens.routes(
+                self._authenticator, {name: project.oidc for name, project in settings.projects.items()}
+            ),
+            *StatusRoutes(access, viewers, replica).routes(),
+            *sign_in.routes(viewers, metrics),
             *WrapperRoutes().routes(),
         ]
-        dispatcher = Dispatcher(Router(routes), entries, metrics, replica.background.report)
+        dispatcher = Dispatcher(
+            Router(routes), entries, hosts, ErrorPages(viewers), metrics, replica.background.report
+        )
         http = web.Server(
             dispatcher,
             access_log=None,
             auto_decompress=False,
-            keepalive_timeout=2 * limits.IDLE_SECONDS,  # `Connections` closes idle ones.
+            keepalive_timeout=_YEAR,  # Only `Connections` can tell which are idle.
             max_line_size=limits.MAX_LINE_SIZE,
             max_field_size=limits.MAX_HEADER_SIZE,
             max_headers=limits.MAX_HEADERS,
             read_bufsize=64 << 10,
             lingering_time=limits.HEADER_SECONDS / 2,
         )
-        shortcut = None
-        if settings.log_level != "debug":
-            shortcut = Shortcut(entries, replica, dispatcher.refuse, settings.entry_limit, metrics)
+        fast_path = FastPath(
+            entries, access, hosts, replica, dispatcher.refuse, settings.entry_limit, metrics
+        )
         limit = listener.allow_open_files(settings.max_connections)
-        connections = Connections(http, shortcut, buffers, limit, metrics)
+        connections = Connections(http, fast_path, buffers, limit, metrics)
         metrics.connections.set_function(lambda: len(connections.open))
         return dispatcher, connections
 
@@ -183,7 +215,7 @@ class Service:
 
     async def _tick(self, connections: Connections) -> None:
         connections.inspect()
-        self._gate.refresh()
+        self._authenticator.refresh()
         if self._certificate:
             self._certificate.refresh()
 

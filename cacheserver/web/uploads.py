@@ -15,8 +15,6 @@ from cacheserver.settings.server import Settings
 from cacheserver.web.bodies import ZstdDecoder, read_chunks
 from cacheserver.web.buffers import Buffers
 
-_DECODER_MEMORY = 2 * limits.MAX_ZSTD_WINDOW  # The window, and one step's output.
-
 
 class Uploads:
     def __init__(self, writer: Writer, buffers: Buffers, settings: Settings) -> None:
@@ -62,15 +60,14 @@ class Uploads:
         raise UnsupportedEncodingError(f"Content-Encoding {encoding!r} is not accepted: use zstd, or none")
 
     async def _decoded(self, request: web.BaseRequest) -> AsyncGenerator[bytes]:
-        with self._buffers.holding(_DECODER_MEMORY, share=0.5):
-            decoder = ZstdDecoder(self._decompressed_limit)
+        """The wrapper sends every result this way, so an upload holds only the memory that it has needed."""
+        decoder, held = ZstdDecoder(self._decompressed_limit), 0
+        with contextlib.ExitStack() as holding:
             async for chunk in read_chunks(request, self.limit):
-                parts: list[bytes] = []
                 for plain in decoder.feed(chunk):
-                    parts.append(plain)
-                    if sum(map(len, parts)) > limits.SMALL_ENTRY_SIZE:
-                        while parts:
-                            yield parts.pop(0)
-                yield b"".join(parts)
+                    if (needed := decoder.memory + len(plain)) > held:
+                        holding.enter_context(self._buffers.holding(needed - held, share=0.5))
+                        held = needed
+                    yield plain
                 await asyncio.sleep(0)
             decoder.finish()

@@ -1,6 +1,6 @@
-# Azure Pipelines: a CUDA matrix that builds inside `docker run`, with ccache.
+# Azure Pipelines: a CUDA matrix that builds inside `docker run`.
 # It replaces a Cache@2 task keyed by CUDA version and branch, and the CCACHE_DIR mount that went with it.
-# The build images need ccache and Python 3.8 or later.
+# The build images need Python 3.8 or later.
 trigger: [main, release/*]
 pr: [main, release/*]
 

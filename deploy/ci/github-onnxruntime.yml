@@ -25,7 +25,6 @@ jobs:
           Invoke-WebRequest $env:TOOLKIT -OutFile "$env:RUNNER_TEMP\cuda.zip"
           Expand-Archive "$env:RUNNER_TEMP\cuda.zip" "$env:RUNNER_TEMP\cuda"
           Add-Content $env:GITHUB_PATH "$env:RUNNER_TEMP\cuda\bin"
-      - run: choco install ccache --no-progress
       # After the compilers, since it reads the CUDA version from nvcc. It also sets VCPKG_BINARY_SOURCES, so
       # no step has to save and restore vcpkg's archives.
       - uses: OWNER/cacheserver/deploy/ci/action@main

@@ -16,7 +16,7 @@ jobs:
       fail-fast: false
       matrix:
         cuda: ["12.6", "13.0"]
-    container: registry.example.com/build:cuda${{ matrix.cuda }}  # It has ccache and the build's Python.
+    container: registry.example.com/build:cuda${{ matrix.cuda }}  # It has the build's Python.
     env:
       CACHECLIENT_CHECKOUT: pytorch
       CACHECLIENT_SHARE_HOST: "true"  # What gcc compiles is shared by the whole matrix.

@@ -16,7 +16,7 @@ jobs:
       matrix:
         cuda: ["12.6", "13.0"]
         python: ["3.10", "3.11", "3.12"]
-    container: registry.example.com/build:cuda${{ matrix.cuda }}  # It has ccache and each Python.
+    container: registry.example.com/build:cuda${{ matrix.cuda }}  # It has each Python.
     env:
       CACHECLIENT_RUN_ONLY: "true"
       CACHECLIENT_VERIFY: "2%"

@@ -1,4 +1,4 @@
-# GitHub Actions: Windows, a CUDA matrix, the Visual Studio generator and ccache.
+# GitHub Actions: Windows, a CUDA matrix and the Visual Studio generator.
 # Save it in .github/workflows/.
 # Replace OWNER/cacheserver with your copy of that repository, and set the variable CACHE_SERVER.
 name: visual-studio
@@ -25,7 +25,6 @@ jobs:
           cuda: ${{ matrix.cuda }}
           method: network
           sub-packages: '["nvcc", "cudart", "thrust", "visual_studio_integration"]'
-      - run: choco install ccache --no-progress
       # After the compilers, since it reads the CUDA version from nvcc.
       - uses: OWNER/cacheserver/deploy/ci/action@main
         with:

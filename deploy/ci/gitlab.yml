@@ -1,4 +1,4 @@
-# GitLab: save it as .gitlab-ci.yml. The build images need ccache, curl and Python 3.8 or later.
+# GitLab: save it as .gitlab-ci.yml. The build images need curl and Python 3.8 or later.
 workflow:
   rules:
     - if: $CI_PIPELINE_SOURCE == "merge_request_event"

@@ -8,7 +8,7 @@ import trustme
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from cacheserver.auth import issuers
-from cacheserver.auth.gate import Gate
+from cacheserver.auth.authenticator import Authenticator
 from cacheserver.auth.keyring import ROLLOUT_SECONDS, Key, Keyring, format_keyring
 from cacheserver.auth.minting import Mint
 from cacheserver.auth.rules import parse_rules
@@ -25,13 +25,15 @@ DISCOVERY = "/.well-known/openid-configuration"
 
 class Exchange:
     def __init__(self, key_file, clock, issuer, *rules):
-        self.clock, self.issuer, self.gate = clock, issuer, Gate(key_file, clock=clock)
+        self.clock, self.issuer, self.authenticator = clock, issuer, Authenticator(key_file, clock=clock)
         common = {"provider": "github", "issuer": issuer.url, "repository_id": int(REPOSITORY_ID)}
-        self.mint = Mint(self.gate, {"torch": parse_rules([common | rule for rule in rules or [{}]])})
+        self.mint = Mint(
+            self.authenticator, {"torch": parse_rules([common | rule for rule in rules or [{}]])}
+        )
 
     async def writes(self, claims, **signing):
         _, text = await self.mint.exchange("torch", self.issuer.id_token(claims, self.clock.now, **signing))
-        grant = self.gate.check(bearer(text), None)
+        grant = self.authenticator.check(bearer(text), None)
         assert (grant.project, grant.admin, grant.metrics) == ("torch", False, False)
         return list(grant.write_globs)
 
@@ -157,7 +159,7 @@ async def test_a_job_token_lasts_the_job_and_can_be_revoked(exchange, issuer, cl
     token, _ = await exchange.mint.exchange("torch", id_token)
     assert token.expires_at == clock.now + 6 * 3600
     key_file.write_bytes(SECRET + f"\nrevoked {token.id}".encode())
-    exchange.gate.refresh()
+    exchange.authenticator.refresh()
     with pytest.raises(ForbiddenError, match="revoked"):
         await exchange.mint.exchange("torch", id_token)
     assert await exchange.writes(PUSH) == [MAIN]
@@ -166,7 +168,7 @@ async def test_a_job_token_lasts_the_job_and_can_be_revoked(exchange, issuer, cl
 async def test_job_tokens_move_to_a_new_key_once_other_replicas_have_it(exchange, issuer, clock, key_file):
     new = Key(bytes(range(32)), clock.now)
     key_file.write_bytes(format_keyring(Keyring((KEY, new))))
-    exchange.gate.refresh()
+    exchange.authenticator.refresh()
     for expected in (KEY, new):
         _, text = await exchange.mint.exchange("torch", issuer.id_token(PUSH, clock.now))
         assert read_unverified(text)[1] == expected.id

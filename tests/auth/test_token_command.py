@@ -5,7 +5,7 @@ import time
 import pytest
 from click.testing import CliRunner
 
-from cacheserver.auth.gate import Gate
+from cacheserver.auth.authenticator import Authenticator
 from cacheserver.auth.keyfile import read_keyring
 from cacheserver.auth.tokens import read_unverified
 from cacheserver.cli.token import command
@@ -32,7 +32,7 @@ def test_the_installed_command_prints_the_token_alone(key_file):
     )
     (token,) = made.stdout.splitlines()
     assert (made.returncode, made.stderr) == (0, "")
-    grant = Gate(key_file).check(bearer(token), None)
+    grant = Authenticator(key_file).check(bearer(token), None)
     assert (grant.project, grant.write_globs) == ("torch", ("refs/heads/main", "refs/pull/*"))
     assert read_unverified(token)[0].expires_at == pytest.approx(time.time() + 90 * 86400, abs=300)
 
@@ -46,7 +46,7 @@ def test_the_installed_command_prints_the_token_alone(key_file):
     ],
 )
 def test_roles(run, key_file, words, rights):
-    grant = Gate(key_file).check(bearer(run(*words).stdout), None)
+    grant = Authenticator(key_file).check(bearer(run(*words).stdout), None)
     assert (grant.admin, grant.metrics, grant.reads("torch"), grant.write_globs) == (*rights, ())
 
 
@@ -86,7 +86,7 @@ def test_the_servers_config_file_names_the_key_file_unless_a_flag_or_variable_do
         (["--config", config], {}, key_file),
         (["--config", config, "--auth-key-file", key_file], no_variable, key_file),
     ):
-        assert Gate(signer).check(bearer(run("--admin", *words, env=variables).stdout), None).admin
+        assert Authenticator(signer).check(bearer(run("--admin", *words, env=variables).stdout), None).admin
     assert "--auth-key-file" in run("--admin", env=no_variable).stderr
 
 

@@ -11,8 +11,11 @@ import pytest
 
 from cacheserver.model.errors import DiskFullError, UnavailableError
 from cacheserver.model.records import Purge
-from cacheserver.remote import follower, objects, purges, tier, uploader
+from cacheserver.remote import objects, tier
+from cacheserver.remote.catch_up import follower
 from cacheserver.remote.objects import StoreError
+from cacheserver.remote.packs import uploader
+from cacheserver.remote.upkeep import purges
 from testbed.entries import ac_key, noise
 from tests.bucket.fakes import FakeStore
 

@@ -108,8 +108,19 @@ def test_a_read_that_s3_never_answers_is_a_miss(start_replica, minio):
         wait_for(lambda: second.get(path_of(1)).body == b"x")
 
 
-def test_a_wrong_bucket_says_so(start_replica):
-    assert "the bucket does not exist" in start_replica(bucket="no-such-bucket").log
+def test_a_bucket_that_does_not_exist_stops_a_first_start_and_no_later_one(start_replica, minio):
+    replica = start_replica()
+    right, wrong = replica.arguments, ("--s3-url", "s3://no-such-bucket", "--s3-endpoint", minio.url)
+    replica.kill()
+    done = cacheserver("serve", "--listen", "0", "--data-dir", replica.data, *wrong)
+    assert (done.returncode, "Traceback" in done.stderr) == (1, False)
+    assert done.stderr.splitlines()[-1].startswith(
+        "Error: LIST on s3://no-such-bucket/ failed: the bucket does not"
+    )
+    for replica.arguments in (right, wrong):
+        assert replica.start().put(path_of(1), b"x").status == 201
+        assert replica.arguments is wrong or replica.stop() == 0
+    wait_for(lambda: "the bucket does not exist" in replica.log)
 
 
 def test_wrong_credentials_say_so_and_mended_ones_are_taken_up(start_replica, tmp_path):

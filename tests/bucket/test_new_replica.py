@@ -9,17 +9,10 @@ import pytest
 from cacheserver.model import limits
 from cacheserver.model.records import PackState, Purge
 from cacheserver.protocol.keys import key_form
-from cacheserver.remote import (
-    catch_up,
-    checkpoints,
-    codec,
-    fetcher,
-    follower,
-    key_map_codec,
-    key_maps,
-    preview,
-)
+from cacheserver.remote import codec
+from cacheserver.remote.catch_up import checkpoints, follower, key_map_codec, key_maps, preview, progress
 from cacheserver.remote.objects import StoreError
+from cacheserver.remote.packs import fetcher
 from testbed.entries import ac_key, noise
 from tests.bucket.fakes import FakeStore
 
@@ -33,7 +26,7 @@ WRITERS = ["a" * 12, "b" * 12]
 def hurry(monkeypatch):
     monkeypatch.setattr(follower, "_WORTH_A_CHECKPOINT", 1)
     monkeypatch.setattr(follower, "FOLLOW_SECONDS", 0.02)
-    monkeypatch.setattr(catch_up, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
     monkeypatch.setattr(preview, "DOUBT_SECONDS", 0)
     monkeypatch.setattr(key_map_codec, "KEYS_PER_PART", 4)
 
@@ -150,6 +143,25 @@ async def test_what_was_replaced_deleted_or_purged_is_not_served(new_replica, ha
     assert [await replica.get(key) for key in keys[5:]] == [None, b"new"]
 
 
+@pytest.mark.parametrize("is_mapped", [True, False])
+@pytest.mark.parametrize("narrowed", [{}, {"key": KEY}])
+async def test_a_purged_pull_request_reads_the_default_branch(
+    new_replica, half_started, clock, is_mapped, narrowed
+):
+    writer = await new_replica()
+    await publish(writer, clock, {KEY: b"main"})
+    await summarise(writer)
+    await publish(writer, clock, {KEY: b"pull"}, PULL)
+    if is_mapped:
+        await summarise(writer)
+    await writer.replica.purge(Purge("p", ref="refs/pull/1", **narrowed), dry_run=False)
+    assert await (await half_started()).get(KEY, PULL) == b"main"
+    clock.now += 1000
+    await publish(writer, clock, {OTHER: b"the map now has a version past the purge"})
+    await summarise(writer)
+    assert await (await half_started()).get(KEY, PULL) == b"main"
+
+
 @pytest.mark.parametrize("fate", ["purged", "gone"])
 async def test_a_copy_of_an_old_record_does_not_stand_in_for_the_newest(
     new_replica, half_started, bucket, clock, fate
@@ -186,7 +198,9 @@ async def test_an_expired_record_is_not_served_from_a_blob_that_is_here(
     assert [await replica.get(ac_key(each)) for each in (2, 1)] == [b"same", None]
 
 
-async def test_a_restart_serves_nothing_from_a_pack_that_went_meanwhile(new_replica, bucket, clock):
+async def test_a_restart_serves_nothing_from_a_pack_that_went_meanwhile(
+    new_replica, bucket, clock, monkeypatch
+):
     writer = await new_replica()
     await publish(writer, clock, {KEY: b"kept"})
     await summarise(writer)
@@ -196,6 +210,7 @@ async def test_a_restart_serves_nothing_from_a_pack_that_went_meanwhile(new_repl
     await replica.kill()
     del bucket.objects[gone]
     await replica.start()
+    monkeypatch.setattr(follower, "FOLLOW_SECONDS", 30)  # A busy machine must not cut the listing short.
     await replica.remote.follower.catch_up_briefly()  # It lists only what the key map does not cover.
     assert [await replica.get(key) for key in (KEY, OTHER)] == [b"kept", None]
 

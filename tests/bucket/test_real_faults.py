@@ -116,6 +116,29 @@ def test_a_denied_object_costs_a_new_client_only_now_and_then(minio, monkeypatch
         store.close()
 
 
+def test_expired_credentials_and_a_malformed_reply_are_faults_of_the_store(minio, monkeypatch, tmp_path):
+    listing = b"<ListBucketResult><Contents><Key>no size</Key></Contents></ListBucketResult>"
+    with Link(minio.port) as link:
+        link.broken["GET "] = b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(listing), listing)
+        store = s3.S3Store(BucketUrl("bucket", ""), link.url, metrics := Metrics())
+        with pytest.raises(StoreError, match="the reply is not S3's"):
+            asyncio.run(store.page("", "", None))
+        link.broken["GET "] = link.broken["GET "].replace(b"</Key>", b"</Ke?>")
+        with pytest.raises(StoreError):
+            asyncio.run(store.page("", "", None))
+        store.close()
+    expired = {"Version": 1, "AccessKeyId": "a", "SecretAccessKey": "b", "Expiration": "2001-01-01T00:00:00Z"}
+    (tmp_path / "expired").write_text(json.dumps(expired))
+    (tmp_path / "config").write_text(f"[default]\ncredential_process = cat {tmp_path}/expired\n")
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    store = s3.S3Store(BucketUrl("bucket", ""), minio.url, metrics)
+    with pytest.raises(StoreError, match="have expired"):
+        asyncio.run(store.page("", "", None))
+    store.close()
+    assert metrics.registry.get_sample_value("cacheserver_s3_errors_total", {"verb": "LIST"}) == 3
+
+
 def test_a_small_cap_deletes_nothing_until_it_is_confirmed(start_replica):
     first = start_replica("--s3-size", "16MiB")
     fill(first, range(50))

@@ -14,7 +14,7 @@ from cacheserver.local import database
 from cacheserver.model.errors import UnavailableError
 from cacheserver.model.records import MAX_SKEW, Purge
 from cacheserver.protocol.scopes import Scope
-from cacheserver.remote import catch_up, follower
+from cacheserver.remote.catch_up import follower, progress
 from cacheserver.remote.objects import StoreError
 from testbed.entries import ac_key
 from tests.bucket.fakes import FakeStore
@@ -146,7 +146,7 @@ async def test_replicas_converge_on_what_was_stored_and_not_purged(
     seed, clock, bucket, new_replica, monkeypatch
 ):
     monkeypatch.setattr(follower, "_WORTH_A_CHECKPOINT", 1)
-    monkeypatch.setattr(catch_up, "_LONGEST_REST", 0)
+    monkeypatch.setattr(progress, "_LONGEST_REST", 0)
     chance = random.Random(seed)
     # With no threads and no random names, a seed always gives the same run.
     asyncio.get_running_loop().set_default_executor(NoThread())

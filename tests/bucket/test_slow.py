@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from cacheserver.model import limits
-from cacheserver.remote import fetcher
+from cacheserver.remote.packs import fetcher
 from testbed.entries import ac_key, noise
 
 MIB = 1 << 20

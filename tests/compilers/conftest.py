@@ -2,7 +2,7 @@ import uuid
 
 import pytest
 
-from testbed.jobs import BOTH_TOOLS, Job
+from testbed.jobs import PATH_MODES, Job
 from testbed.processes import Server
 
 
@@ -24,11 +24,11 @@ def checkout(tmp_path):
 
 @pytest.fixture
 def start_job(shared_server, checkout):
-    """Starts jobs of one new project: `start_job(CCACHE, "--share-host", branch="x", checkout=other)`."""
+    """Starts jobs of one new project: `start_job("--share-host", branch="x", checkout=other)`."""
     project, jobs = uuid.uuid4().hex, []
 
-    def start(which, *options, checkout=checkout, **settings):
-        jobs.append(Job(shared_server.url, project, which, checkout, *options, **settings))
+    def start(*options, checkout=checkout, **settings):
+        jobs.append(Job(shared_server.url, project, checkout, *options, **settings))
         return jobs[-1]
 
     yield start
@@ -46,9 +46,9 @@ class Jobs(list):
 
 @pytest.fixture(scope="session")
 def jobs(shared_server, tmp_path_factory):
-    """One job for each tool, which many tests share."""
+    """Two jobs that many tests share: one with the defaults, and one with portable paths."""
     checkout = tmp_path_factory.mktemp("jobs") / "checkout"
-    started = Jobs(Job(shared_server.url, uuid.uuid4().hex, which, checkout) for which in BOTH_TOOLS)
+    started = Jobs(Job(shared_server.url, uuid.uuid4().hex, checkout, *options) for options in PATH_MODES)
     yield started
     for job in started:
         job.stop()

@@ -20,7 +20,8 @@ def sections(image):
 def contents(path):
     """The host's sections, then each cubin's. The object must be compiled with -no-compress."""
     host = sections(path.read_bytes())
-    cubins = [sections(_ELF + rest) for rest in host[".nv_fatbin"].split(_ELF)[1:]]
+    fatbin = host.get(".nv_fatbin") or host["__nv_relfatbin"]
+    cubins = [sections(_ELF + rest) for rest in fatbin.split(_ELF)[1:]]
     return [
         {name: content for name, content in part.items() if name.startswith(_CODE_AND_DATA)}
         for part in [host, *cubins]

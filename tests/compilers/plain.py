@@ -33,17 +33,21 @@ def content(path):
     return path.read_bytes()
 
 
-def plainly(job, command, folder, read=content, **variables):
+def plainly(job, command, folder, read=content, watched=None, **variables):
+    """`watched` is the folder in which the outputs appear, if that is not the working folder."""
+
     def compile():
         result = run(command, folder, job.outside | variables, check=False)
         return result.returncode, result.stdout, result.stderr
 
-    return _collect(folder, compile, read)[1]
+    return _collect(watched or folder, compile, read)[1]
 
 
-def through(job, command, folder, read=content, **variables):
+def through(job, command, folder, read=content, watched=None, **variables):
     """The outcome, and what the compile left."""
-    return _collect(folder, lambda: job.compile(*command, cwd=folder, check=False, **variables), read)
+    return _collect(
+        watched or folder, lambda: job.compile(*command, cwd=folder, check=False, **variables), read
+    )
 
 
 def as_plain(job, command, folder, read=content, **variables):

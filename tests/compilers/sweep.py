@@ -15,14 +15,14 @@ from contextlib import chdir, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from cacheclient.launcher import compilers, settings
-from cacheclient.launcher.call import Call
-from cacheclient.launcher.errors import NotACompile, Uncacheable
-from cacheclient.launcher.options.table import words_of
-from cacheclient.launcher.recording import Recording, timed_scan
-from cacheclient.launcher.task import Task
-from testbed.jobs import clean_environment, write
-from testbed.tools import tool
+from cacheclient.compile import compilers
+from cacheclient.compile.errors import NotACompile, Uncacheable
+from cacheclient.compile.options.table import words_of
+from cacheclient.compile.recording import Recording, scanned
+from cacheclient.compile.task import Task
+from testbed.jobs import write
+from testbed.tools import in_environment, tool
+from tests.compilers.questions import QuestionsOnly
 
 FUNCTION = "int f(int n) { char b[8]; for (int i = 0; i < n; i++) b[i] = 1; return b[0]; }\n"
 FILES = {"a.cpp": FUNCTION, "a.cu": "__global__ void k(int *p) { *p = 1; }\n", "value": ""}
@@ -30,8 +30,12 @@ COMMANDS = {
     "gcc": ["g++", "-O2", "-g", "-c", "a.cpp", "-o", "a.o"],
     "clang": ["clang++-19", "-O2", "-g", "-c", "a.cpp", "-o", "a.o"],
     "clang-cl": ["clang-cl-19", "/O2", "/Z7", "/c", "a.cpp", "/Foa.obj"],
+    "llvm": ["clang++-19", "-O2", "-g", "-c", "a.cpp", "-o", "a.o"],
+    "cc1": ["clang++-19", "-O2", "-g", "-c", "a.cpp", "-o", "a.o"],
     "nvcc": ["nvcc", "-c", "a.cu", "-o", "a.o"],
+    "ptxas": ["nvcc", "-cubin", "a.cu", "-o", "a.o"],
 }
+"""`nvcc-11.8` and the like stand for the toolkits of `scripts/install-tools cuda`."""
 # What every program opens, and what only describes the machine.
 _THE_SYSTEMS = re.compile(r"/(proc|sys|dev|etc)/|.*\.so[.\d]*$|.*/(locale|gconv|terminfo)/")
 _CALL = re.compile(r'(?:openat\(\w+, |open\(|execve\()"([^"]+)"(.*)\) = (-?\d+)')
@@ -45,35 +49,76 @@ class Trace(NamedTuple):
     left: set
 
 
-class _Call(Call):
-    def compile(self, command):
-        raise AssertionError("the sweep only asks what the launcher would record")
+def _kind(name):
+    return "nvcc" if name.startswith("nvcc") else name
 
-    def check_wanted(self):
-        pass
+
+def _program(name):
+    version = name.partition("nvcc-")[2]
+    return in_environment(f"cuda-{version}", "nvcc") if version else tool(COMMANDS[name][0])
+
+
+def _printed(*command):
+    return subprocess.run(command, capture_output=True, text=True).stdout
+
+
+class LlvmOption(NamedTuple):
+    name: str
+    value: str
+    """Its type, such as `uint`, `string` or `filename`, or "" for a switch."""
+    description: str
+
+
+def llvm_listing():
+    text = _printed(tool("clang-19"), "-mllvm", "--help-list-hidden", "-x", "c", "-c", os.devnull, "-o", "-")
+    found = re.findall(r"^  (--?[\w.-]+)(?:\[?=<([^>]*)>\]?)? +- (.*)", text, re.MULTILINE)
+    return [LlvmOption(*each) for each in found]
 
 
 def listed(name):
-    """The options, each as words. One that takes a value gets a file's name, and then a number."""
+    """The options, each as words. One that takes a value gets a file's path, its name, and a number."""
+    program = _program(name)
+    if name == "llvm":
+        values = {"": [""], "string": ["=value", "=1"], "filename": ["=value", "=1"]}
+        return [("-mllvm", o.name + value) for o in llvm_listing() for value in values.get(o.value, ["=1"])]
+    if name == "cc1":
+        found = re.findall(r"^  (-[^\s<]+)", _printed(program, "-cc1", "--help"), re.MULTILINE)
+        own = set(found) - {
+            option[0].partition("=")[0] + "=" * ("=" in option[0]) for option in listed("clang")
+        }
+        return [
+            tuple(w for word in option for w in ("-Xclang", word)) for option in _with_values(sorted(own))
+        ]
+    if name == "ptxas":
+        ptxas = re.search(r"_HERE_=(.*)", _dry_run(program))[1] + "/ptxas"
+        return [("-Xptxas", ",".join(option)) for option in _with_values(_nvidias(ptxas))]
+    if name.startswith("nvcc"):
+        return _with_values(_nvidias(program))
+    if name == "clang-cl":
+        found = re.findall(r"^  ([/-][^\s<]+)( ?<)?", _printed(program, "/help"), re.MULTILINE)
+        return _with_values(option + "\0" * bool(value) for option, value in found)
+    if name == "clang":
+        return _with_values(
+            line.split("\t")[0] for line in _printed(program, "--autocomplete=-").splitlines()
+        )
+    return _with_values(_printed(program, "--completion=-").splitlines())
 
-    def printed(*command):
-        return subprocess.run([tool(command[0]), *command[1:]], capture_output=True, text=True).stdout
 
-    if name == "nvcc":
-        found = re.findall(r"^(--[\w-]+)( [<{])?.*?\((-[\w-]+)\)", printed("nvcc", "--help"), re.MULTILINE)
-        spelled = [option + "=" * bool(value) for long, value, short in found for option in (long, short)]
-        spelled = spelled[::4] + spelled[3::4]  # The two names of an option are one rule, so they take turns.
-    elif name == "clang-cl":
-        found = re.findall(r"^  ([/-][^\s<]+)( ?<)?", printed("clang-cl-19", "/help"), re.MULTILINE)
-        spelled = [option + "\0" * bool(value) for option, value in found]
-    elif name == "clang":
-        spelled = [line.split("\t")[0] for line in printed("clang-19", "--autocomplete=-").splitlines()]
-    else:
-        spelled = printed("gcc", "--completion=-").splitlines()
+def _dry_run(nvcc):
+    return subprocess.run([nvcc, "--dryrun", "-c", "a.cu"], capture_output=True, text=True).stderr
+
+
+def _nvidias(program):
+    """The two names of an option are one rule, so they take turns."""
+    found = re.findall(r"^(--[\w-]+)( [<{])?.*?\((-[\w-]+)\)", _printed(program, "--help"), re.MULTILINE)
+    return [(short if n % 2 else long) + "=" * bool(value) for n, (long, value, short) in enumerate(found)]
+
+
+def _with_values(spelled):
     options = []
     for option in dict.fromkeys(filter(None, spelled)):
         if option.endswith(("=", "\0")) and not option.startswith("--param"):
-            options += [(option.rstrip("\0") + value,) for value in ("./value", "1")]
+            options += [(option.rstrip("\0") + value,) for value in ("./value", "value", "1")]
         else:
             options += [tuple(option.split()), (*option.split(), "./value")]
     return options
@@ -81,15 +126,10 @@ def listed(name):
 
 class Sweep:
     def __init__(self, name, root):
-        program, *self._arguments = COMMANDS[name]
-        self._compiler = str(tool(program))
-        self._work, self._log, self._temporary = root / "work", root / "strace", root / "tmp"
-        job = root / "job"
-        for folder in (job / settings.SCRATCH, job / settings.IDENTITIES, self._temporary):
-            folder.mkdir(parents=True)
-        (job / settings.EMPTY_SOURCE).touch()
-        self._environ = clean_environment() | {"TMPDIR": str(self._temporary)}
-        self._settings = settings.Settings(str(job), "ccache", "", {}, [], False, [], True)
+        self._arguments = COMMANDS[_kind(name)][1:]
+        self._compiler = str(_program(name))
+        self._root, self._work, self._log = root, root / "work", root / "strace"
+        self._temporary, self._environ = root / "tmp", self._call(()).environ
         self._baseline = self._trace(())
         assert self._baseline.status == 0 and self._baseline.read and self._baseline.left
 
@@ -122,7 +162,7 @@ class Sweep:
                 known.append("value")
             searched = ""
             if passes:
-                recording = Recording(task, *timed_scan(task))
+                recording = Recording(task, *scanned(task))
                 known += recording.inputs
                 searched = recording.needs.searches
             else:
@@ -132,7 +172,7 @@ class Sweep:
             real = {os.path.realpath(found) for path in known for found in (path, shutil.which(path) or path)}
             names = {os.path.basename(path) for path in known} | set(re.split("[\t\n]", searched))
             outputs = [
-                *task.outputs,
+                *task.compile.outputs.files,
                 *([task.compile.dependencies.path] if task.compile.dependencies else []),
             ]
 
@@ -147,7 +187,7 @@ class Sweep:
             return covered, {os.path.realpath(path) for path in outputs}
 
     def _call(self, option):
-        return _Call(self._settings, [self._compiler, *self._arguments, *option], self._environ)
+        return QuestionsOnly.at(self._root, [self._compiler, *self._arguments, *option], rewrite_debug=True)
 
     def _trace(self, option):
         shutil.rmtree(self._work, ignore_errors=True)

@@ -6,25 +6,25 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cacheclient.launcher import compilers, depfile
-from cacheclient.launcher.call import Call
-from cacheclient.launcher.errors import Uncacheable
-from cacheclient.launcher.inputs import directives, receipt
-from cacheclient.launcher.inputs.roots import Root, Roots
-from cacheclient.launcher.options import cl, gnu, nvcc, quoting
-from cacheclient.launcher.options.table import words_of
-from cacheclient.launcher.settings import Settings
+from cacheclient.compile import compilers, depfile
+from cacheclient.compile.call import Call
+from cacheclient.compile.errors import Uncacheable
+from cacheclient.compile.inputs import directives, receipt
+from cacheclient.compile.inputs.roots import Root, Roots
+from cacheclient.compile.options import cl, gnu, nvcc, quoting
+from cacheclient.compile.options.table import words_of
+from cacheclient.link.settings import Settings
 
 WORDS = st.lists(st.text(' \t\\"/aZi@é', max_size=8), max_size=6)
 NVCC_WORDS = ["-c", "-o", "-I", "-Ia", "-isystem=b", "a.cu", "-Xcompiler", "-O2", "--std", "=", "", "-MD"]
 
 
 class Reading(Call):
-    compile = check_wanted = None
+    run = check_wanted = None
 
 
 def read(line):
-    return compilers.read(Reading(Settings("", "ccache", "", {}, [], False, [], False), line.split(), {}))
+    return compilers.read(Reading(Settings(""), line.split(), {}))
 
 
 def expand_for_cl(words, read_file):
@@ -65,6 +65,7 @@ def test_a_response_file_that_cannot_be_read_is_uncacheable(content):
         ("/Fo: out/ /Tp a.inl", "out/a.obj"),
         ("/Fofirst.obj -Foout/ /Tca.x", "out/a.obj"),
         ("/Fo:x.obj a.c", "x.obj"),
+        ("/wd 4100 /F 4096 a.c", "a.obj"),
     ],
 )
 def test_cls_object_is_named(line, expected):
@@ -126,7 +127,6 @@ def test_nvccs_outputs(line, output, dependencies):
     [
         *(
             "b.cu",
-            "--gpu-architecture native",
             "--save-temps",
             "-odir x",
             "-DA=$HOME",
@@ -189,17 +189,15 @@ def test_dependency_files_keep_their_paths(family, paths, phony):
     ],
 )
 def test_the_names_that_has_include_asks_about(text, names):
-    assert {header.name for header in directives.probed([text.encode()])} == names
+    assert {header.name for header in directives.probed([directives.read(text.encode()).others])} == names
 
 
 @pytest.mark.parametrize("text", ["#if __has_include(S(a))", "#define N S(a)\n#if __has_include(N)"])
 def test_a_computed_name_in_has_include_is_uncacheable(text):
     with pytest.raises(Uncacheable):
-        directives.probed([text.encode()])
+        directives.probed([directives.read(text.encode()).others])
 
 
-@pytest.mark.parametrize(
-    "printed", [b"", b"warning\n", b"cacheclient receipt [1, 2]", b"cacheclient receipt ["]
-)
-def test_a_result_without_a_whole_receipt_is_no_hit(printed):
-    assert receipt.find(printed) is None
+@pytest.mark.parametrize("content", [b"", b"warning\n", b"0" * 40 + b" [1, 2]\n", b"0" * 40 + b" [\n"])
+def test_what_is_no_whole_receipt_is_no_hit(content):
+    assert receipt.parse(content) is None

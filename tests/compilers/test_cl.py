@@ -4,7 +4,11 @@ import shutil
 
 import pytest
 
-from testbed.jobs import ALL_TOOLS, BOTH_TOOLS, CCACHE, run, script, write
+from testbed.jobs import (
+    run,
+    script,
+    write,
+)
 from testbed.tools import tool
 from tests.compilers import plain
 
@@ -28,9 +32,8 @@ def logged(cl):
     return (cl.parent.parent / "cl.log").read_text().splitlines()
 
 
-@pytest.mark.parametrize("which", ALL_TOOLS)
-def test_zi_is_cached_as_z7_wherever_it_is_given(start_job, checkout, cl, which):
-    job = start_job(which)
+def test_zi_is_cached_as_z7_wherever_it_is_given(start_job, checkout, cl):
+    job = start_job()
     utf16 = '/ZI /D "TEXT=\\"é b\\""\r\n'.encode("utf-16")
     write(checkout, SOURCES | {"utf16.rsp": utf16, "utf8.rsp": "\ufeff-Zi /O1\n"})
     for options, variables in [
@@ -47,9 +50,8 @@ def test_zi_is_cached_as_z7_wherever_it_is_given(start_job, checkout, cl, which)
     assert any(word.endswith('TEXT="é b"') for word in logged(cl))
 
 
-@pytest.mark.parametrize("which", BOTH_TOOLS)
-def test_the_object_is_where_cl_would_put_it(start_job, checkout, cl, which):
-    job = start_job(which)
+def test_the_object_is_where_cl_would_put_it(start_job, checkout, cl):
+    job = start_job()
     write(checkout, SOURCES | {"out/unused": ""})
     for options, expected in [([], "a.obj"), (["/Foout/"], "out/a.obj"), (["/Foout/b.o"], "out/b.o")] * 2:
         assert job.compile(cl, "-c", "-Iinclude", *options, "src/a.c").kind in ("hit", "miss")
@@ -57,20 +59,19 @@ def test_the_object_is_where_cl_would_put_it(start_job, checkout, cl, which):
         (checkout / expected).unlink()
 
 
-@pytest.mark.parametrize("which", BOTH_TOOLS)
-def test_keep_pdb_leaves_zi_alone(start_job, checkout, cl, which):
-    job = start_job(which, "--keep-pdb")
+def test_keep_pdb_leaves_zi_alone(start_job, checkout, cl):
+    job = start_job("--keep-pdb")
     write(checkout, SOURCES)
     assert job.compile(cl, "/c", "src/a.c", "/Iinclude", "/Zi").kind == "uncacheable"
     assert "/Zi" in logged(cl) and "/Z7" not in logged(cl)
 
 
-@pytest.mark.parametrize(("which", "name"), list(zip(ALL_TOOLS, ["cl", "clang-cl"] * 2, strict=True)))
-def test_show_includes_names_this_checkouts_headers(start_job, tmp_path, cl, which, name):
+@pytest.mark.parametrize("name", ["cl", "clang-cl"])
+def test_show_includes_names_this_checkouts_headers(start_job, tmp_path, cl, name):
     compiler = cl if name == "cl" else tool("clang-cl-19")
     for folder, kind in (("one", "miss"), ("two", "hit")):
         place = write(tmp_path / folder, SOURCES)
-        job = start_job(which, checkout=place)
+        job = start_job(checkout=place)
         outcome = job.compile(compiler, "-c", "/WX", "/showIncludes", f"-I{place}/include", "src/a.c")
         (line,) = outcome.stdout.splitlines()
         assert (place / line.removeprefix("Note: including file: ")).resolve() == place / "include/a.h"
@@ -78,9 +79,8 @@ def test_show_includes_names_this_checkouts_headers(start_job, tmp_path, cl, whi
         job.stop()
 
 
-@pytest.mark.parametrize("which", BOTH_TOOLS)
-def test_show_includes_names_a_new_header_that_changes_nothing_yet(start_job, checkout, cl, which):
-    job = start_job(which)
+def test_show_includes_names_a_new_header_that_changes_nothing_yet(start_job, checkout, cl):
+    job = start_job()
     write(checkout, SOURCES)
     command = [cl, "/c", "/showIncludes", "/Iinclude", "src/a.c"]
     job.compile(*command)
@@ -88,12 +88,11 @@ def test_show_includes_names_a_new_header_that_changes_nothing_yet(start_job, ch
     assert "new.h" in job.compile(*command).stdout
 
 
-@pytest.mark.parametrize("which", BOTH_TOOLS)
-def test_ninja_rebuilds_after_an_edit_in_the_checkout_that_hit(start_job, tmp_path, which):
+def test_ninja_rebuilds_after_an_edit_in_the_checkout_that_hit(start_job, tmp_path):
     cl = script(tmp_path / "bin/cl", f'exec {tool("clang-cl-19")} "$@"')
     for folder, kind in (("one", "miss"), ("two", "hit")):
         place = write(tmp_path / folder, SOURCES | {"CMakeLists.txt": CMAKE_LISTS})
-        job = start_job(which, checkout=place, environment={"CC": str(cl)})
+        job = start_job("--portable-paths", checkout=place, environment={"CC": str(cl)})
         job.run(tool("cmake"), "-G", "Ninja", "-B", "build", *CROSS)
         assert "/Zi" in (place / "build/build.ninja").read_text()
         assert job.run("ninja", "-C", "build").kind == kind
@@ -105,7 +104,7 @@ def test_ninja_rebuilds_after_an_edit_in_the_checkout_that_hit(start_job, tmp_pa
 
 def test_the_shim_named_cl_takes_what_msbuild_sends(start_job, checkout, cl):
     """MSBuild puts the real cl on PATH, and passes everything in one UTF-16 file."""
-    job = start_job(CCACHE)
+    job = start_job()
     defines = " ".join(f"/D NAME_{number}" for number in range(3000))
     arguments = f'/c /Iinclude /Zi /nologo {defines} /Fo"out/" /Fd"out/vc143.pdb" /TC src/a.c'
     write(checkout, SOURCES | {"tmp.rsp": arguments.encode("utf-16"), "out/unused": ""})
@@ -119,24 +118,22 @@ def test_the_shim_named_cl_takes_what_msbuild_sends(start_job, checkout, cl):
     assert logged(cl)[-1] == "@tmp.rsp"
 
 
-@pytest.mark.parametrize("which", BOTH_TOOLS)
-def test_a_compile_error_keeps_its_output_and_status(start_job, checkout, cl, which):
-    job = start_job(which)
+def test_a_compile_error_keeps_its_output_and_status(start_job, checkout, cl):
+    job = start_job()
     write(checkout, SOURCES | {"include/a.h": "#define A\n"})
     command = [cl, "/c", "/showIncludes", "/Iinclude", "src/a.c"]
     direct = run(command, checkout, job.outside, check=False)
     assert job.compile(*command, check=False)[:3] == (1, direct.stdout, direct.stderr)
 
 
-@pytest.mark.parametrize("which", BOTH_TOOLS)
-def test_a_cl_that_is_not_clang_is_known_by_its_parts(start_job, tmp_path, which):
+def test_a_cl_that_is_not_clang_is_known_by_its_parts(start_job, tmp_path):
     """It answers no -###, and has no option for portable paths."""
     refuses = 'case " $* " in *" -### "* | *" -v "* | *clang:* | *trimfile*) exit 2 ;; esac'
     cl = script(tmp_path / "bin/cl", f'{refuses}\nexec {tool("clang-cl-19")} -w -U__clang_version__ "$@"')
     files = SOURCES | {"src/file.c": "char file[] = __FILE__;\n", "src/time.c": "char t[] = __TIME__;\n"}
     for name, kind in (("one", "miss"), ("two", "hit")):
         place = write(tmp_path / name, files)
-        job = start_job(which, checkout=place, environment={"INCLUDE": f"{place}/first;{place}/include"})
+        job = start_job(checkout=place, environment={"INCLUDE": f"{place}/first;{place}/include"})
 
         def compile(source, job=job, place=place):
             return plain.as_plain(job, [cl, "/c", "/Brepro", "/showIncludes", place / source], place).kind
@@ -149,7 +146,7 @@ def test_a_cl_that_is_not_clang_is_known_by_its_parts(start_job, tmp_path, which
 
 
 def test_a_dependency_file_may_list_a_header_that_was_only_probed(start_job, checkout):
-    job = start_job(CCACHE)
+    job = start_job()
     write(checkout, {"a.c": '#if __has_include("probed.h")\nint found;\n#endif\n', "probed.h": ""})
     command = ["clang-cl-19", "/Brepro", "/c", "a.c", "/clang:-MD", "/clang:-MFa.d"]
     expected = plain.plainly(job, command, checkout)

@@ -8,7 +8,11 @@ import random
 
 import pytest
 
-from testbed.jobs import ALL_TOOLS, script, write
+from testbed.jobs import (
+    PATH_MODES,
+    script,
+    write,
+)
 from tests.compilers import plain
 
 SOURCE = """{padding}#include <v.h>
@@ -97,9 +101,9 @@ def walk(jobs, folder, compiler, steps):
         expected = plain.plainly(jobs[0], command, folder, **variables)
         for job in jobs:
             outcome, left = plain.through(job, command, folder, **variables)
-            assert left == expected, (job.which, state, outcome)
+            assert left == expected, (job.options, state, outcome)
             allowed = ["plain"] if outcome.status else ["hit"] if state in seen else ["hit", "miss"]
-            assert outcome.kind in allowed, (job.which, state, outcome)
+            assert outcome.kind in allowed, (job.options, state, outcome)
             hits += outcome.kind == "hit"
         seen.append(state)
         edits = {name: generator.choice(choices[name]) for name in generator.sample(sorted(choices), 3)}
@@ -116,4 +120,4 @@ def test_short_walk(jobs, compiler):
 @pytest.mark.timeout(3600)
 @pytest.mark.parametrize("compiler", COMPILERS)
 def test_long_walk(start_job, checkout, compiler):
-    walk([start_job(which) for which in ALL_TOOLS], checkout, compiler, 150)
+    walk([start_job(*options) for options in PATH_MODES], checkout, compiler, 150)

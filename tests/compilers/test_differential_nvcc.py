@@ -4,7 +4,13 @@ import random
 
 import pytest
 
-from testbed.jobs import ALL_TOOLS, CCACHE, clean_environment, run, script, write
+from testbed.jobs import (
+    PATH_MODES,
+    clean_environment,
+    run,
+    script,
+    write,
+)
 from testbed.tools import tool
 from tests.compilers.objects import contents
 
@@ -108,7 +114,7 @@ def compare(project, jobs, edits, generator):
             output.unlink()
             listing.unlink()
             outcome = job.compile(*project.command, **variables)
-            assert contents(output) == expected[state], f"{job.which} after {edit}: {outcome.kind}"
+            assert contents(output) == expected[state], f"{job.options} after {edit}: {outcome.kind}"
             assert (outcome.stdout, outcome.stderr, listing.read_text()) == said[state]
             assert outcome.kind in ("hit", "miss"), outcome
             kinds.append(outcome.kind)
@@ -120,7 +126,7 @@ def test_each_input_once(start_job, checkout, version):
     """The two versions share the inputs between them."""
     generator = random.Random(1)
     edits = generator.sample(INPUTS, len(INPUTS))[VERSIONS.index(version) :: 2]
-    jobs = [start_job(CCACHE)]
+    jobs = [start_job()]
     kinds = compare(Project(checkout, version), jobs, [*edits, "undo"], generator)
     assert kinds[-1] == "hit"
 
@@ -132,6 +138,8 @@ def test_long_sequence(start_job, checkout, version):
     generator = random.Random(version)
     edits = [*INPUTS, *generator.choices(INPUTS, k=5), *["undo"] * 8]
     generator.shuffle(edits)
-    kinds = compare(Project(checkout, version), [start_job(which) for which in ALL_TOOLS], edits, generator)
-    for number in range(len(ALL_TOOLS)):
-        assert kinds[number :: len(ALL_TOOLS)].count("hit") >= edits.count("undo")
+    kinds = compare(
+        Project(checkout, version), [start_job(*options) for options in PATH_MODES], edits, generator
+    )
+    for number in range(len(PATH_MODES)):
+        assert kinds[number :: len(PATH_MODES)].count("hit") >= edits.count("undo")

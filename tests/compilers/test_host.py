@@ -1,4 +1,4 @@
-"""gcc through the launcher, and what happens when the tool fails."""
+"""gcc through the launcher."""
 
 import os
 import shutil
@@ -8,18 +8,14 @@ import psutil
 import pytest
 
 from testbed.jobs import (
-    ALL_TOOLS,
-    BOTH_TOOLS,
     CCACHE,
-    OLD_CCACHE,
-    OLD_SCCACHE,
-    SCCACHE,
     run,
     script,
     write,
 )
 from testbed.processes import wait_for
 from testbed.tools import ROOT, tool
+from tests.compilers import plain
 
 
 def processes_of(job, name):
@@ -47,32 +43,20 @@ def kill(job, name):
     wait_for(lambda: not processes_of(job, name), f"{name} to end")
 
 
-@pytest.mark.parametrize("which", ALL_TOOLS)
-def test_hits_survive_another_checkout_and_a_freshly_unpacked_compiler(start_job, tmp_path, which):
+def test_hits_survive_another_checkout_and_a_freshly_unpacked_compiler(start_job, tmp_path):
     for name, kind in (("one", "miss"), ("other one", "hit")):
         place = write(tmp_path / name, {"a.c": "#include <a.h>\n#warning careful\n", "include/a.h": "int a;"})
         gcc = shutil.copy(os.path.realpath(tool("gcc")), place / "gcc")
-        job = start_job(which, checkout=place, environment={"LANG": "C" if kind == "miss" else "C.UTF-8"})
+        job = start_job(
+            "--portable-paths", checkout=place, environment={"LANG": "C" if kind == "miss" else "C.UTF-8"}
+        )
         outcome = job.compile(gcc, "-g", "-c", place / "a.c", f"-I{place}/include", **gcc_parts())
         assert outcome.kind == kind and outcome.stderr.count("warning: #warning careful") == 1
-        assert job.stop()["languages"].keys() == {"C" if which[0] == "ccache" else "C/C++"}
+        assert job.stop()["languages"].keys() == {"C"}
 
 
-@pytest.mark.parametrize("which", BOTH_TOOLS)
-def test_a_runners_local_cache_carries_nothing_from_a_pull_request(start_job, checkout, tmp_path, which):
-    local = {"CCACHE_DIR": str(tmp_path / "local"), "SCCACHE_DIR": str(tmp_path / "local")}
-    write(checkout, {"a.c": "int a;\n"})
-    for branch, kind in (("refs/pull/1", "miss"), ("main", "miss"), ("refs/pull/2", "hit")):
-        job = start_job(which, branch=branch, environment=local)
-        assert job.compile("gcc", "-c", "a.c").kind == kind
-        assert not list(job.folder.rglob("stats"))  # Not even ccache's counters are kept here.
-        assert job.run(which[0], "gcc", "-O1", "-c", "a.c").kind == kind
-        job.stop()
-
-
-@pytest.mark.parametrize("which", BOTH_TOOLS)
-def test_another_compiler_behind_the_same_path_misses(start_job, checkout, tmp_path, which):
-    job = start_job(which)
+def test_another_compiler_behind_the_same_path_misses(start_job, checkout, tmp_path):
+    job = start_job()
     write(checkout, {"a.c": "int a;\n"})
     gcc = script(tmp_path / "gcc", f'exec {tmp_path}/real "$@"')
     for release, kind in ((1, "miss"), (2, "miss"), (1, "hit")):
@@ -81,7 +65,7 @@ def test_another_compiler_behind_the_same_path_misses(start_job, checkout, tmp_p
 
 
 def test_a_binary_that_is_replaced_in_mid_job_misses(start_job, checkout, tmp_path):
-    job = start_job(CCACHE)
+    job = start_job()
     write(checkout, {"a.c": "int a;\n"})
     for release, kind in ((2, "miss"), (2, "hit"), (1, "miss")):
         (tmp_path / "gcc").write_bytes(tool("gcc").read_bytes() + bytes([release]))
@@ -90,9 +74,8 @@ def test_a_binary_that_is_replaced_in_mid_job_misses(start_job, checkout, tmp_pa
         assert job.compile(tmp_path / "gcc", "-c", "a.c", **gcc_parts()).kind == kind
 
 
-@pytest.mark.parametrize("which", [OLD_CCACHE, SCCACHE])
-def test_march_native_is_keyed_by_what_it_means(start_job, checkout, tmp_path, which):
-    job = start_job(which)
+def test_march_native_is_keyed_by_what_it_means(start_job, checkout, tmp_path):
+    job = start_job()
     write(checkout, {"a.c": "int a;\n"})
     replace = 'for w; do shift; [ "$w" = -march=native ] && w=-march=$CPU; set -- "$@" "$w"; done'
     gcc = script(tmp_path / "gcc", f'{replace}\nexec gcc "$@"')
@@ -100,16 +83,14 @@ def test_march_native_is_keyed_by_what_it_means(start_job, checkout, tmp_path, w
     assert kinds == ["miss", "miss", "hit", "hit"]
 
 
-@pytest.mark.parametrize("which", [CCACHE, OLD_CCACHE])
 @pytest.mark.parametrize("name", ["a$b", "a:b#c'd"])
-def test_a_checkout_with_an_odd_name_is_cached(start_job, tmp_path, which, name):
-    job = start_job(which, checkout=write(tmp_path / name, {"a.c": "int a;\n"}))
+def test_a_checkout_with_an_odd_name_is_cached(start_job, tmp_path, name):
+    job = start_job(checkout=write(tmp_path / name, {"a.c": "int a;\n"}))
     assert [job.compile("gcc", "-c", job.checkout / "a.c").kind for _ in range(2)] == ["miss", "hit"]
 
 
-@pytest.mark.parametrize("which", BOTH_TOOLS)
 def test_compilers_that_are_links_to_ccache_are_told_apart_and_use_no_local_cache(
-    start_job, checkout, tmp_path, which
+    start_job, checkout, tmp_path
 ):
     write(checkout, {"a.c": "int a = RELEASE;\n"})
     (links := tmp_path / "links").mkdir()
@@ -119,7 +100,7 @@ def test_compilers_that_are_links_to_ccache_are_told_apart_and_use_no_local_cach
     for release in (1, 2):
         version = f'[ "$1" != --version ] || exec echo cc {release}'
         script(tmp_path / "real/cc", f'{version}\nexec /usr/bin/gcc -DRELEASE={release} "$@"')
-        job = start_job(which, environment={"PATH": path, "CCACHE_DIR": str(tmp_path / "local")})
+        job = start_job(environment={"PATH": path, "CCACHE_DIR": str(tmp_path / "local")})
         job.compile(links / "gcc", "-DRELEASE", "-c", "a.c")
         assert job.compile(links / "cc", "-c", "a.c").kind == "miss"
         job.stop()
@@ -127,7 +108,7 @@ def test_compilers_that_are_links_to_ccache_are_told_apart_and_use_no_local_cach
 
 
 def test_a_copy_of_the_launcher_stands_for_the_compiler_whose_name_it_has(start_job, checkout):
-    job = start_job(CCACHE)
+    job = start_job()
     write(checkout, {"a.c": "int a;\n"})
     shutil.copy(job.launcher, job.own / "gcc")
     assert [job.run("gcc", "-c", "a.c").kind for _ in range(2)] == ["miss", "hit"]
@@ -136,46 +117,29 @@ def test_a_copy_of_the_launcher_stands_for_the_compiler_whose_name_it_has(start_
 def test_hashdir_keeps_another_folders_debug_information_out(start_job, tmp_path):
     for name in ("one", "two"):
         place = write(tmp_path / name, {"a.cpp": "int a;\n"})
-        job = start_job(CCACHE, checkout=place, environment={"CCACHE_HASHDIR": "1"})
+        job = start_job("--portable-paths", checkout=place, environment={"CCACHE_HASHDIR": "1"})
         for compiler in ("g++", tool("nvcc")):
             job.compile(compiler, "-g", "-c", "a.cpp")
             assert bytes(place) in (place / "a.o").read_bytes()
+        job.stop()
 
 
-@pytest.mark.parametrize("which", BOTH_TOOLS)
-def test_errors_links_and_standard_input_behave_as_without_the_cache(start_job, checkout, which):
-    job = start_job(which)
+def test_errors_links_and_standard_input_behave_as_without_the_cache(start_job, checkout):
+    job = start_job()
     write(checkout, {"bad.c": "int a = ;\n", "main.c": "int main() {}\n"})
     plain = run(["gcc", "-c", "bad.c"], checkout, job.outside, check=False)
     outcome = job.compile("gcc", "-c", "bad.c", check=False)
     assert (outcome.status, outcome.stderr, outcome.kind) == (1, plain.stderr, "plain")
-    assert job.compile("gcc", "main.c").kind == "plain" and (checkout / "a.out").exists()
-    job.run("sh", "-c", "echo 'int piped;' | $CC -x c -c - -o piped.o")
+    assert job.compile("gcc", "main.c").kind == "uncacheable" and (checkout / "a.out").exists()
+    job.run("sh", "-c", "echo 'int piped;' | cc -x c -c - -o piped.o")
     assert b"piped" in (checkout / "piped.o").read_bytes()
     assert job.compile("gcc", "-c", "main.c", "main.c").uncacheable == {"several sources in one call": 1}
     missing = job.compile("no-such-compiler", check=False)
     assert missing.status == 127 and "no-such-compiler" in missing.stderr
 
 
-@pytest.mark.parametrize("name", ["ccache", "sccache"])
-def test_a_tool_that_breaks_does_not_fail_the_build(start_job, checkout, tmp_path, name):
-    real = tool(*(CCACHE if name == "ccache" else SCCACHE))
-    job = start_job(
-        script(
-            tmp_path / name, f'case $1 in --*) exec {real} "$@";; esac\necho {name}: error: oops >&2; exit 9'
-        )
-    )
-    write(checkout, {"a.cpp": "int a;\n"})
-    cl = script(tmp_path / "cl", f'exec {tool("clang-cl-19")} "$@"')
-    for command in (["g++", "-o", "out"], [tool("nvcc"), "-o", "out"], [cl, "/Foout"]):
-        outcome = job.compile(*command, "-c", "a.cpp")
-        assert outcome.errors[f"{name} failed on a compile that the compiler passes: oops"] == 1
-        assert outcome.stderr == ""
-        next(checkout.glob("out*")).unlink()
-
-
 def test_a_job_folder_that_cannot_be_written_does_not_fail_the_build(start_job, checkout):
-    job = start_job(CCACHE)
+    job = start_job()
     write(checkout, {"a.cpp": "int a;\n"})
     shutil.rmtree(job.folder / "build/calls")
     outcome = job.compile(tool("nvcc"), "-c", "a.cpp")
@@ -183,37 +147,11 @@ def test_a_job_folder_that_cannot_be_written_does_not_fail_the_build(start_job, 
     assert (checkout / "a.o").exists()
 
 
-@pytest.mark.parametrize("which", [SCCACHE, OLD_SCCACHE])
-def test_a_dead_daemon_starts_again_and_ends_with_the_job(start_job, checkout, which):
-    job = start_job(which, environment={"http_proxy": "http://127.0.0.1:9", "SCCACHE_SERVER_PORT": "9"})
-    write(checkout, {"a.c": "int a;\n"})
-    job.compile("gcc", "-c", "a.c")
-    kill(job, "sccache")
-    assert job.compile("gcc", "-c", "a.c").hits == {"C/C++": 1}
-    assert ["daemon stopped" in cause for cause in job.stop()["errors"]] == [True]
-    wait_for(lambda: not processes_of(job, "sccache"), "the daemon to end", timeout=10)
-
-
-def test_a_frozen_daemon_is_replaced(start_job, checkout):
-    job = start_job(SCCACHE)
-    write(checkout, {"a.c": "int a;\n"})
-    job.compile("gcc", "-c", "a.c")
-    (daemon,) = processes_of(job, "sccache")
-    daemon.suspend()
-    run([job.launcher, "gcc", "-c", "a.c"], checkout, job.environment)
-    assert job.compile("gcc", "-c", "a.c").hits == {"C/C++": 1}
-
-
-@pytest.mark.parametrize("which", [*BOTH_TOOLS, OLD_CCACHE])
-def test_the_build_goes_on_with_no_agent_and_no_daemon(start_job, checkout, which):
-    job = start_job(which)
+def test_the_build_goes_on_with_no_agent_and_no_worker(start_job, checkout):
+    job = start_job()
     write(checkout, {"a.c": "int a;\n"})
     kill(job, "python")
-    for dead in range(2):
-        if dead and which == SCCACHE:
-            kill(job, "sccache")
-        assert job.compile("gcc", "-c", "a.c").stderr == ""
-        (checkout / "a.o").unlink()
+    assert plain.as_plain(job, ["gcc", "-c", "a.c"], checkout).kind == "miss"
     assert job.stop()["fault"]
 
 
@@ -233,30 +171,6 @@ def test_the_tools_own_variables_still_apply(jobs):
         assert kind(CCACHE_EXTRAFILES="extra") == expected
 
 
-def test_sccache_called_by_its_path_never_hits(jobs):
-    job, folder = jobs[1], write(jobs.new_folder(), {"a.c": "int a;\n"})
-    for _ in range(2):
-        outcome = job.run(tool(*SCCACHE), "gcc", "-c", "a.c", cwd=folder)
-        assert not outcome.hits and ["by its path" in reason for reason in outcome.uncacheable] == [True]
-
-
-def test_a_wrapper_script_that_calls_sccache_is_cached_once_and_soundly(jobs):
-    job, folder = jobs[1], write(jobs.new_folder(), {"a.c": "int a;\n"})
-    gcc = script(folder / "gcc", 'exec sccache /usr/bin/gcc "$@"')
-    outcomes = [job.compile(gcc, "-c", "a.c", cwd=folder) for _ in range(2)]
-    assert [(outcome.kind, (outcome.hits + outcome.misses).total()) for outcome in outcomes] == [
-        ("miss", 1),
-        ("hit", 1),
-    ]
-
-
-def test_a_launcher_of_the_first_release_hands_over_to_the_jobs_own(jobs):
-    """That release's script sourced settings.sh before all else, and a build folder may still name it."""
-    folder = write(jobs.new_folder(), {"a.c": "int a;\n"})
-    old = script(folder / "cacheclient-launch", '. "$CACHECLIENT_BUILD/settings.sh"\nexit 1')
-    assert [jobs[0].run(old, "gcc", "-c", "a.c", cwd=folder).kind for _ in range(2)] == ["miss", "hit"]
-
-
 def test_the_shell_scripts_pass_shellcheck():
     folder = ROOT / "client/cacheclient/launcher"
-    run([tool("shellcheck"), "cacheclient-launch", "cacheclient-record", "gate/converse.sh"], folder, {})
+    run([tool("shellcheck"), "cacheclient-launch", "workers/converse.sh"], folder, {})

@@ -5,18 +5,20 @@ import shutil
 
 import pytest
 
-from testbed.jobs import BOTH_TOOLS, CCACHE, SCCACHE, run, write
-from testbed.tools import tool
+from testbed.jobs import (
+    Job,
+    run,
+    write,
+)
+from testbed.tools import SCRIPTS, tool
 
 LISTS = "cmake_minimum_required(VERSION 3.18)\nproject(p {})\nadd_library(p OBJECT {})\n"
 ASSERTS = "#include <assert.h>\nvoid {}(int n) {{ assert(n); }}\n"
 RUNNERS = (("one", "misses"), ("the/other-one", "hits"))
 
 
-@pytest.mark.parametrize(
-    ("which", "unity", "is_told"), [(CCACHE, "OFF", False), (CCACHE, "ON", True), (SCCACHE, "ON", True)]
-)
-def test_a_build_in_the_runners_temporary_folder_hits(start_job, tmp_path, which, unity, is_told):
+@pytest.mark.parametrize(("unity", "is_told"), [("OFF", False), ("ON", True)])
+def test_a_build_in_the_runners_temporary_folder_hits(start_job, tmp_path, unity, is_told):
     lists = (
         LISTS.format("C", "a.c b.c") + "configure_file(v.in v.h)\ninclude_directories(${CMAKE_BINARY_DIR})\n"
     )
@@ -29,7 +31,9 @@ def test_a_build_in_the_runners_temporary_folder_hits(start_job, tmp_path, which
     for runner, kind in RUNNERS:
         workspace = write(tmp_path / runner / "work", files | {".git/unused": ""})
         temporary = write(tmp_path / f"temp-{kind}", {"unused": ""})
-        job = start_job(which, *(["--checkout", workspace] if is_told else []), checkout=temporary)
+        job = start_job(
+            "--portable-paths", *(["--checkout", workspace] if is_told else []), checkout=temporary
+        )
         job.run(tool("cmake"), "-G", "Ninja", "-S", workspace, "-B", "b", f"-DCMAKE_UNITY_BUILD={unity}")
         outcome = job.run("ninja", "-C", "b")
         assert getattr(outcome, kind).total() == (1 if unity == "ON" else 2)
@@ -55,7 +59,7 @@ def test_a_toolkit_that_is_unpacked_elsewhere_hits_from_above_the_checkout(start
             top,
             files | {"src/build/unity.cu": f'#include "{top}/src/k.cu"\n', "src/build/CMakeCache.txt": ""},
         )
-        job, build = start_job(CCACHE, checkout=top), top / "src/build"
+        job, build = start_job("--portable-paths", checkout=top), top / "src/build"
         outcomes = [
             job.compile(toolkit / "bin/nvcc", "-ccbin", "/usr/bin/g++", "-c", "unity.cu", cwd=build),
             job.compile(
@@ -80,35 +84,42 @@ def link_or_copy(source, target):
 
 
 def test_headers_in_pips_random_folders_hit_by_their_content(jobs, tmp_path):
+    """Debug information may keep such a folder's name. The program may not."""
     folder = write(jobs.new_folder(), {"a.c": "#include <bind.h>\nconst char *text = TEXT;\n"})
     steps = [
-        ("aaaa", "one", "miss"),
-        ("bbbbbb", "one", "hit"),
-        ("cccc", "two", "miss"),
-        ("dddd", "two", "hit"),
+        ("aaaaaaaa", '"text-one"', "miss"),
+        ("bbbbbbbb", '"text-one"', "hit"),
+        ("cccccccc", '"text-two"', "miss"),
+        ("dddddddd", '"text-two"', "hit"),
+        ("eeeeeeee", '"text-" FILE', "miss"),
+        ("ffffffff", '"text-" FILE', "miss"),
     ]
-    for job in jobs:
-        for name, text, kind in steps:
-            include = tmp_path / f"pip-build-env-{name}/overlay/lib/python3.11/site-packages/bind/include"
-            write(include, {"bind.h": f'#define TEXT "text-{text}"\nconst char *file = __FILE__;\n'})
-            output = write(tmp_path / f"tmp{name}.build-temp", {"unused": ""}) / "a.o"
-            assert (
-                job.compile("gcc", "-g", f"-I{include}", "-c", "a.c", "-o", output, cwd=folder).kind == kind
-            )
-            assert f"text-{text}".encode() in output.read_bytes()
+    for name, text, kind in steps:
+        include = tmp_path / f"pip-build-env-{name}/overlay/lib/python3.11/site-packages/bind/include"
+        shown = "const char *file = __FILE__;" * ("FILE" in text)
+        write(
+            include,
+            {"bind.h": f'#define FILE "file"\n#define TEXT {text}\nint in_debug_information;{shown}\n'},
+        )
+        output = write(tmp_path / f"tmp{name}.build-temp", {"unused": ""}) / "a.o"
+        assert (
+            jobs[0].compile("gcc", "-g", f"-I{include}", "-c", "a.c", "-o", output, cwd=folder).kind == kind
+        )
+        assert text.split('"')[1].encode() in output.read_bytes()
 
 
-@pytest.mark.parametrize("which", BOTH_TOOLS)
-def test_rust_is_cached_through_sccache_whichever_tool_serves_the_rest(start_job, checkout, tmp_path, which):
-    manifest = '[package]\nname = "p"\nversion = "1.0.0"\nedition = "2021"\n'
-    write(checkout, {"Cargo.toml": manifest, "src/lib.rs": "pub fn f() -> u8 { 1 }\n"})
-    path = os.pathsep.join(map(str, [tool(*SCCACHE).parent, tool("cargo").parent, os.environ["PATH"]]))
-    homes = {name: os.environ[name] for name in ("RUSTUP_HOME", "CARGO_HOME") if name in os.environ}
-    for kind in ("misses", "hits"):
-        job = start_job(which, environment={"PATH": path, "SCCACHE_DIR": str(tmp_path / "local")} | homes)
-        outcome = job.run("cargo", "build", "--offline", "--release")
-        assert getattr(outcome, kind) == {"Rust": 1} and not outcome.errors + outcome.uncacheable
-        job.stop()
-        shutil.rmtree(checkout / "target")
-    assert not (tmp_path / "local").exists()
-    run(["cargo", "build", "--offline"], checkout, job.environment)
+def test_a_job_that_starts_above_the_checkout_hits_what_one_inside_it_stored(shared_server, tmp_path):
+    inside = write(tmp_path / "top/repository", {"src/a.c": "int a;\n"})
+    first = Job(shared_server.url, tmp_path.name.lower(), inside)
+    assert first.compile("gcc", "-g", "-c", inside / "src/a.c").kind == "miss"
+    first.stop()
+    command = [
+        SCRIPTS / "cacheclient",
+        "run",
+        "--server",
+        shared_server.url,
+        "--project",
+        tmp_path.name.lower(),
+    ]
+    command += ["--branch", "main", "--", "sh", "-c", "cd repository && gcc -g -c $PWD/src/a.c"]
+    assert "1 hit, 0 missed" in run(command, inside.parent, first.outside).stderr

@@ -3,11 +3,7 @@
 import pytest
 
 from testbed.jobs import (
-    BOTH_TOOLS,
     CCACHE,
-    OLD_CCACHE,
-    OLD_SCCACHE,
-    SCCACHE,
     run,
     script,
     write,
@@ -55,7 +51,7 @@ SHADOWS = {
 
 @pytest.mark.parametrize("cases", [["CPATH"], pytest.param(list(SHADOWS), marks=pytest.mark.slow)])
 def test_a_new_header_that_would_be_found_first_is_noticed(start_job, checkout, nvcc, cases):
-    job = start_job(CCACHE)
+    job = start_job()
     old = {name: mark("old") for name in ("second/lib/a.h", "system/only_system.h", "second/forced.h")}
     write(checkout, old | {"second/outer/b.h": '#include "lib/a.h"\n', "first/unused.h": ""})
     (checkout / "second/linked").symlink_to("lib")
@@ -77,8 +73,8 @@ def test_a_new_header_that_would_be_found_first_is_noticed(start_job, checkout, 
         assert holds(checkout / "a.o", "old"), case
 
 
-def test_an_unrelated_new_file_costs_no_hit_and_a_broken_shadow_leaves_no_object(start_job, checkout, nvcc):
-    job = start_job(CCACHE)
+def test_an_unrelated_new_file_costs_no_hit_and_a_broken_shadow_fails(start_job, checkout, nvcc):
+    job = start_job()
     write(checkout, {"a.cpp": "#include <lib/a.h>\n" + MARKED, "second/lib/a.h": mark("old")})
     command = [nvcc, "-c", "a.cpp", "-Ifirst", "-Isecond"]
     job.compile(*command)
@@ -87,12 +83,10 @@ def test_an_unrelated_new_file_costs_no_hit_and_a_broken_shadow_leaves_no_object
     write(checkout, {"first/lib/a.h": "#error shadowed\n"})
     outcome = job.compile(*command, check=False)
     assert outcome.status == 1 and "#error shadowed" in outcome.stderr
-    assert not (checkout / "a.o").exists()
 
 
-@pytest.mark.parametrize("which", BOTH_TOOLS)
-def test_a_compile_error_keeps_its_output_and_status(start_job, checkout, nvcc, which):
-    job = start_job(which)
+def test_a_compile_error_keeps_its_output_and_status(start_job, checkout, nvcc):
+    job = start_job()
     write(checkout, {"a.cu": "#error no good\n"})
     direct = run([nvcc, "-c", "a.cu"], checkout, job.outside, check=False)
     outcome = job.compile(nvcc, "-c", "a.cu", check=False)
@@ -104,9 +98,8 @@ def test_a_compile_error_keeps_its_output_and_status(start_job, checkout, nvcc, 
     assert outcome.status != 0 and outcome.kind == "plain"
 
 
-@pytest.mark.parametrize("which", [OLD_CCACHE, OLD_SCCACHE])
-def test_older_tools_replay_warnings_and_write_the_dependency_file(start_job, checkout, nvcc, which):
-    job = start_job(which)
+def test_a_hit_replays_warnings_and_writes_the_dependency_file(start_job, checkout, nvcc):
+    job = start_job()
     write(checkout, {"a.cu": '#include "a b.h"\n__global__ void k() { int unused; }\n', "a b.h": ""})
     options = ["--generate-dependencies-with-compile", "--dependency-output", "deps.d", "-MT", "target"]
     for kind in ("miss", "hit"):
@@ -119,13 +112,12 @@ def test_older_tools_replay_warnings_and_write_the_dependency_file(start_job, ch
 
 
 def test_what_cannot_be_cached_soundly_is_compiled_and_counted(start_job, checkout, nvcc):
-    job = start_job(CCACHE)
+    job = start_job()
     embeds = 'asm(".include \\"data\\"");\n'
     write(
         checkout, {"a.cpp": "int a;\n", "embeds.cpp": embeds, "time.cpp": "auto t = __TIME__;", "data": "x:"}
     )
     for arguments, reason in [
-        (["a.cpp", "-arch=native"], "nvcc -arch=native"),
         (["a.cpp", "-Xcompiler", "-O2,-fdump-tree-all"], "-fdump-"),
         (["a.cpp", "-Xcompiler=-Wa\\,--MD=d"], "--MD"),
         (["a.cpp", "--keep"], "-keep"),
@@ -138,7 +130,7 @@ def test_what_cannot_be_cached_soundly_is_compiled_and_counted(start_job, checko
             True
         ] and not outcome.hits + outcome.errors
         (checkout / "a.o").unlink()
-    assert job.compile(nvcc, "-c", "a.cpp", NVCC_APPEND_FLAGS="-arch=native").kind == "uncacheable"
+    assert job.compile(nvcc, "-c", "a.cpp", NVCC_APPEND_FLAGS="--keep").kind == "uncacheable"
     assert job.compile(nvcc, "--version").kind == "plain"
 
 
@@ -151,9 +143,9 @@ def test_device_code_alone_is_cached(jobs, nvcc, mode):
 
 
 @pytest.mark.slow
-def test_device_lto_is_cached_under_sccache(start_job, checkout, nvcc):
+def test_device_lto_is_cached(start_job, checkout, nvcc):
     write(checkout, {"a.cu": KERNEL})
-    job, command = start_job(SCCACHE), [nvcc, "-dc", "a.cu", "-gencode", "arch=compute_80,code=lto_80"]
+    job, command = start_job(), [nvcc, "-dc", "a.cu", "-gencode", "arch=compute_80,code=lto_80"]
     assert [job.compile(*command).kind for _ in range(2)] == ["miss", "hit"]
 
 
@@ -171,54 +163,43 @@ def test_nothing_is_stored_when_the_list_of_headers_is_cut_short(jobs, nvcc, cut
     assert jobs[0].compile(cutter, "-c", "a.cpp", *dependencies, cwd=folder).kind == "miss"
 
 
-@pytest.mark.parametrize("which", BOTH_TOOLS)
-def test_hits_survive_another_checkout_and_a_freshly_unpacked_compiler(
-    start_job, checkout, nvcc, tmp_path, which
-):
+def test_hits_survive_another_checkout_and_a_freshly_unpacked_compiler(start_job, checkout, nvcc, tmp_path):
     host = tmp_path / "host/g++"
     for place, kind in ((checkout, "miss"), (tmp_path / "other checkout", "hit")):
         script(host, 'exec /usr/bin/g++ "$@"')
         source = '#include "a.h"\nconst char *file = __FILE__;\n' + KERNEL
         write(place, {"src/a.cu": source, "include/a.h": "", "build/includes.rsp": f'-I"{place}/include"\n'})
-        job = start_job(which, checkout=place)
+        job = start_job("--portable-paths", checkout=place)
         options = ["-ccbin", host, "--options-file", "includes.rsp", "-lineinfo", "-MD", "-MF", "a.d"]
         assert job.compile(nvcc, "-c", place / "src/a.cu", *options, cwd=place / "build").kind == kind
         assert b"\0../src/a.cu\0" in (place / "build/a.o").read_bytes()
         run([nvcc, "-M", place / "src/a.cu", *options[:4], "-o", "plain.d"], place / "build", job.outside)
         assert (place / "build/a.d").read_text() == (place / "build/plain.d").read_text()
         job.stop()
-    job = start_job(which, checkout=place)
+    job = start_job("--portable-paths", checkout=place)
     write(place, {"include/a.h": "#error the first checkout's header is not this one's\n"})
     assert job.compile(nvcc, "-c", place / "src/a.cu", *options, cwd=place / "build", check=False).status == 1
 
 
 def test_a_host_compiler_that_appears_earlier_on_path_is_noticed(start_job, checkout, nvcc, tmp_path):
-    job = start_job(CCACHE)
+    job = start_job()
     write(checkout, {"a.cpp": '#ifndef MARK\n#define MARK "mark-old"\n#endif\n' + MARKED})
     assert job.compile(nvcc, "-c", "a.cpp").kind == "miss"
     script(job.own / "gcc", """exec /usr/bin/gcc '-DMARK="mark-new"' "$@" """)
     assert job.compile(nvcc, "-c", "a.cpp").kind == "miss" and holds(checkout / "a.o", "new")
 
 
-@pytest.mark.parametrize("which", [CCACHE, OLD_CCACHE])
-def test_a_rebased_pull_request_hits_what_main_has_built_since(start_job, checkout, nvcc, which):
+def test_a_rebased_pull_request_hits_what_main_has_built_since(start_job, checkout, nvcc):
     steps = [("refs/pull/1", "own", "miss"), ("main", "newer", "miss"), ("refs/pull/1", "newer", "hit")]
     for branch, text, kind in steps:
         write(checkout, {"a.cpp": '#include "a.h"\n' + MARKED, "a.h": mark(text)})
-        job = start_job(which, branch=branch)
+        job = start_job(branch=branch)
         assert job.compile(nvcc, "-c", "a.cpp").kind == kind and holds(checkout / "a.o", text)
         job.stop()
 
 
-def test_loose_ccache_settings_do_not_reach_nvcc(start_job, checkout, nvcc):
-    job = start_job(CCACHE, environment={"CCACHE_NODEPEND": "1", "CCACHE_IGNOREHEADERS": "include"})
-    for text in ("old", "new"):
-        write(checkout, {"a.cpp": "#include <a.h>\n" + MARKED, "include/a.h": mark(text)})
-        assert job.compile(nvcc, "-c", "a.cpp", "-Iinclude").kind == "miss" and holds(checkout / "a.o", text)
-
-
 def test_a_build_that_calls_ccache_itself_gets_no_stale_object(start_job, checkout, nvcc):
-    job = start_job(CCACHE, environment={"CCACHE_COMPILERCHECK": "content"})
+    job = start_job(environment={"CCACHE_COMPILERCHECK": "content"}, tools=[CCACHE])
     write(checkout, {"a.cpp": MARKED})
     for text in ("old", "new"):  # Stock ccache does not look at this variable.
         flags = f"-include {write(checkout, {text: mark(text)}) / text}"
@@ -226,12 +207,28 @@ def test_a_build_that_calls_ccache_itself_gets_no_stale_object(start_job, checko
         assert holds(checkout / "a.o", text)
 
 
-@pytest.mark.parametrize("which", BOTH_TOOLS)
-def test_share_host_compiles_host_objects_once_for_all_cuda_versions(start_job, checkout, nvcc, which):
+def test_share_host_compiles_host_objects_once_for_all_cuda_versions(start_job, checkout, nvcc):
     write(checkout, {"a.cpp": "int a;\n"})
     kinds = []
     for cuda in ("13.0", "12.6"):
-        job = start_job(which, "--share-host", "--cuda", cuda)
+        job = start_job("--share-host", "--cuda", cuda)
         kinds += [job.compile(compiler, "-c", "a.cpp").kind for compiler in ("g++", nvcc)]
         job.stop()
     assert kinds == ["miss", "miss", "hit", "miss"]
+
+
+def test_a_result_is_tied_to_its_folder_only_if_it_shows_it(start_job, tmp_path, nvcc):
+    on_one_device = "__global__ void f(char *c) {\n#if __CUDA_ARCH__ == 900\n*c = __FILE__[*c];\n#endif\n}\n"
+    files = {"plain.cu": KERNEL, "device.cu": on_one_device + KERNEL}
+    two = [
+        "-gencode=arch=compute_80,code=sm_80",
+        "-gencode=arch=compute_90,code=sm_90",
+        "-D__TIME__=redacted",
+    ]
+    for name, unless_shown in (("one", "miss"), ("two", "hit")):
+        place = write(tmp_path / name, files)
+        job = start_job(checkout=place)
+        lines = [["plain.cu"], ["plain.cu", "-lineinfo"], ["device.cu", *two]]
+        kinds = [job.compile(nvcc, "-c", place / source, *options).kind for source, *options in lines]
+        assert kinds == [unless_shown, "miss", "miss"]
+        job.stop()

@@ -4,7 +4,10 @@ import re
 
 import pytest
 
-from testbed.jobs import BOTH_TOOLS, CCACHE, run, write
+from testbed.jobs import (
+    run,
+    write,
+)
 from testbed.tools import tool
 from tests.compilers import plain
 from tests.compilers.test_cl import CROSS
@@ -22,14 +25,11 @@ def sources(text):
     return {"v.h": header, "a.c": "const char a[] = TEXT, *(*f)(void) = file;\n", "b.c": "size_t b;\n"}
 
 
-@pytest.mark.parametrize(
-    ("which", "compiler"),
-    [*((CCACHE, name) for name in ("gcc", "clang-19", "clang-cl-19")), (BOTH_TOOLS[1], "gcc")],
-)
-def test_cmakes_users_of_a_precompiled_header_hit_until_a_macro_changes(start_job, tmp_path, which, compiler):
+@pytest.mark.parametrize("compiler", ["gcc", "clang-19", "clang-cl-19"])
+def test_cmakes_users_of_a_precompiled_header_hit_until_a_macro_changes(start_job, tmp_path, compiler):
     for name, kind in (("one", "misses"), ("another one", "hits")):
         place = write(tmp_path / name, sources("old") | {"CMakeLists.txt": LISTS})
-        job = start_job(which, checkout=place, environment={"CC": str(tool(compiler))})
+        job = start_job("--portable-paths", checkout=place, environment={"CC": str(tool(compiler))})
         job.run(tool("cmake"), "-G", "Ninja", "-B", "build", *(CROSS if "cl-" in compiler else []))
         outcome = job.run("ninja", "-C", "build")
         assert (getattr(outcome, kind).total(), outcome.uncacheable) == (2, MAKING), outcome
@@ -43,7 +43,7 @@ def test_cmakes_users_of_a_precompiled_header_hit_until_a_macro_changes(start_jo
     output.unlink()  # The header serves outside a job, and in a later one.
     run(["ninja", "-C", "build"], place, job.outside)
     output.unlink()
-    assert start_job(which, checkout=place).run("ninja", "-C", "build").kind == "hit"
+    assert start_job("--portable-paths", checkout=place).run("ninja", "-C", "build").kind == "hit"
 
 
 @pytest.mark.parametrize(
@@ -77,3 +77,30 @@ def test_cl_keeps_a_precompiled_header_that_text_would_not_stand_for(jobs):
     for words, reason in ((["/DA", "late.c"], "does not come first"), (["a.c"], "other macros")):
         (found,) = job.compile(*cl, "/Yup.h", *words, cwd=folder).uncacheable
         assert reason in found
+
+
+def test_cl_keeps_a_precompiled_header_whose_source_defines_a_macro_first(jobs):
+    header = "#ifdef ON\n#define P 1\n#else\n#define P 2\n#endif\n"
+    files = {"p.h": header, "p.c": '#define ON\n#include "p.h"\n', "a.c": '#include "p.h"\nint a = P;\n'}
+    folder, cl = write(jobs.new_folder(), files), ["clang-cl-19", "/c", "/w", "/Brepro", "/Fpp.pch"]
+    jobs[0].compile(*cl, "/Ycp.h", "p.c", cwd=folder)
+    (reason,) = plain.as_plain(jobs[0], [*cl, "/Yup.h", "a.c"], folder).uncacheable
+    assert "has more before it" in reason
+
+
+@pytest.mark.parametrize("compiler", ["gcc", pytest.param("clang-19", marks=pytest.mark.slow)])
+def test_mesons_precompiled_header_whose_text_is_on_no_search_path(start_job, checkout, compiler):
+    build = "project('p', 'c')\nstatic_library('p', 'a.c', c_pch: 'pch/v.h')\n"
+    job = start_job(environment={"CC": compiler})
+    for number, (text, kind) in enumerate((("old", "misses"), ("old", "hits"), ("new", "misses"))):
+        files = {"meson.build": build, "pch/v.h": '#include "w.h"\n', "pch/w.h": sources(text)["v.h"]}
+        write(checkout, files | {"a.c": sources(text)["a.c"]})
+        if number == 0:
+            job.run(tool("meson"), "setup", "build")
+        outcome = job.run("ninja", "-C", "build")
+        assert (getattr(outcome, kind).total(), outcome.uncacheable) == (1, MAKING), outcome
+        output = checkout / "build/libp.a.p/a.c.o"
+        cached = output.read_bytes()
+        output.unlink()
+        run(["ninja", "-C", "build"], checkout, job.outside)
+        assert output.read_bytes() == cached and f"text-{text}".encode() in cached

@@ -1,13 +1,21 @@
 """Builds that a compile cache can get wrong. Each has to leave what the plain compiler leaves."""
 
+import mmap
 import os
 import shlex
 import time
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import pytest
 
-from testbed.jobs import BOTH_TOOLS, run, script, write
+from testbed.jobs import (
+    PATH_MODES,
+    run,
+    script,
+    write,
+)
+from testbed.processes import wait_for
 from testbed.tools import tool
 from tests.compilers import plain
 
@@ -215,6 +223,89 @@ CHANGES = {
         prepare="[ ! -e other.h ] || gcc -x c-header other.h -o v.h.gch",
         second_reason="precompiled",
     ),
+    "a link to a system folder": Case(
+        "gcc -MD -isystem $PWD/sdk/current -c a.c",
+        {"a.c": "#include <v.h>\nint v = V;\n", "sdk/1/v.h": defines(1), "sdk/2/v.h": defines(2), "at": "1"},
+        {"at": "2"},
+        prepare="ln -sfn $(cat at) sdk/current",
+    ),
+    "a link to the same header elsewhere": Case(
+        "gcc -MD -isystem $PWD/sdk/current -c a.c",
+        {"a.c": "#include <v.h>\nint v = V;\n", "sdk/1/v.h": defines(1), "sdk/2/v.h": defines(1), "at": "1"},
+        {"at": "2"},
+        prepare="ln -sfn $(cat at) sdk/current",
+    ),
+    "a system header that is a link": Case(
+        "gcc -isystem $PWD/system -c a.c",
+        {"a.c": "#include <v.h>\nint v = V;\n", "1": defines(1), "2": defines(2), "system/at": "1"},
+        {"system/at": "2"},
+        prepare="ln -sfn ../$(cat system/at) system/v.h",
+    ),
+    "a raw string that holds a comment's start": Case(
+        "g++ -c a.cpp",
+        {"a.cpp": 'auto s = R"(\n*/*\n)";\n' + PROBES % '__has_include("t.h")' + "/* */\n"},
+        {"t.h": ""},
+    ),
+    "a digit separator before a comment's start": Case(
+        "g++ -c a.cpp",
+        {"a.cpp": "int n = 1'0; auto s = \"'/*\";\n" + PROBES % '__has_include("t.h")' + "/* */\n"},
+        {"t.h": ""},
+    ),
+    "a directive in pieces": probe('__has_\\\ninclude /* \n */ ("v.h")'),
+    "a pasted __has_include": probe('JOIN(__has_, include)("v.h")', "#define JOIN(a, b) a##b\n")._replace(
+        reason="computed"
+    ),
+    "a file that a wrapper sources": Case(
+        "bin/cc -c a.c",
+        {
+            "a.c": USES_V,
+            "x/v.h": defines(1),
+            "y/v.h": defines(2),
+            "bin/cc": sh('. ./env.sh; exec gcc "$@"'),
+            "env.sh": "export CPATH=x\n",
+        },
+        {"env.sh": "export CPATH=y\n"},
+    ),
+    "a file that a wrapper reads in its own way": Case(
+        "bin/cc -c a.c",
+        {
+            "a.c": USES_V,
+            "x/v.h": defines(1),
+            "y/v.h": defines(2),
+            "place": "x",
+            "bin/cc": sh('f=pla; CPATH=$(head -n1 ${f}ce) exec gcc "$@"'),
+        },
+        {"place": "y"},
+    ),
+    "a folder that has to exist": Case(
+        "gcc -Werror=missing-include-dirs -Iinc -c a.c",
+        {"inc/unused": ""},
+        {"gone": ""},
+        prepare="[ ! -e gone ] || rm -r inc",
+    ),
+    "a file in a folder's place": Case("gcc -Iinc -c a.c", {}, {"inc": ""}),
+    "a link and then a copy under #pragma once": Case(
+        "clang-19 -c a.c",
+        {"a.c": 'int v = 0\n#include "x.h"\n#include "y.h"\n;', "x.h": "#pragma once\n+ 1\n", "how": "ln -s"},
+        {"how": "cp"},
+        prepare="rm -f y.h; $(cat how) x.h y.h",
+    ),
+    "a copy of another age under #pragma once": Case(
+        "gcc -c a.c",
+        {"a.c": 'int v = 0\n#include "x.h"\n#include "y.h"\n;', "x.h": "#pragma once\n+ 1\n", "age": "@1"},
+        {"age": "@9"},
+        prepare="cp x.h y.h; touch -d @1 x.h; touch -d $(cat age) y.h",
+    ),
+    "beside an including file, as cl looks": Case(
+        "clang-19 -w -fms-compatibility -Ilate -c s/a.c",
+        {"s/a.c": '#include "../h/h.h"\nint v = V;', "h/h.h": '#include "v.h"\n', "late/v.h": defines(1)},
+        {"s/v.h": defines(2)},
+    ),
+    "a macro's parameter named embedding": Case(
+        "gcc -c a.c",
+        {"a.c": USES_V + "#define NAME(embedding) #embedding\n", "v.h": defines(1)},
+        {"v.h": defines(2)},
+    ),
     "line numbers": Case(
         "g++ -O1 -c a.cpp",
         {"a.cpp": "int at(int n = __builtin_LINE());\nint f() { return at(); }"},
@@ -246,13 +337,13 @@ OUTPUTS = {
     "clang-19 -Wp,-MMD,out/d -c a.c -o out/b.o": "",
     "clang-cl-19 /Brepro /c -clang:-MD -clang:-MFd a.c": "",
     "clang-cl-19 /Brepro /c /showIncludes /Foout/ a.c": "",
+    "clang-19 -MJ db.json -c a.c": "",
     "clang-19 -O2 -fsave-optimization-record -c a.c": "-fsave-optimization-record",
     "clang-19 -Xclang -dependency-dot -Xclang d -c a.c": "-dependency-dot",
     "gcc -Wa,-al=listing -c a.c": "the option -a",
     "gcc -Wa,--MD,d -pipe -c a.c": "--MD",
     "gcc -save-temps -c a.c": "-save-temps",
-    "clang-19 -MJ db.json -c a.c": "-MJ",
-    "clang-cl-19 /Brepro /c /FA a.c": "-FA",
+    "clang-cl-19 /Brepro /c /FA a.c": "/FA",
     "gcc -c a.c -o /dev/null": "not a regular file",
     "gcc -x c-header -c a.c -o a.gch": "making a precompiled header",
 }
@@ -277,7 +368,8 @@ def check(outcome, kind, reason):
 @pytest.mark.parametrize("name", CHANGES)
 def test_a_change_gives_what_the_plain_compiler_gives(jobs, tmp_path, name):
     case, results, variables = CHANGES[name], [], {}
-    command, folder = shlex.split(case.command), jobs.new_folder()
+    folder = jobs.new_folder()
+    command = [word.replace("$PWD", str(folder)) for word in shlex.split(case.command)]
     for files, reason in (({"a.c": FUNCTION} | case.first, case.reason), (case.second, case.second_reason)):
         variables |= lay_out(folder, files)
         run(["sh", "-c", case.prepare], folder, jobs[0].outside)
@@ -286,7 +378,7 @@ def test_a_change_gives_what_the_plain_compiler_gives(jobs, tmp_path, name):
         for job in jobs:
             for kind in ("miss", "hit"):
                 outcome, left = plain.through(job, command, folder, PATH=path, **variables)
-                assert left == results[-1], (job.which, outcome)
+                assert left == results[-1], (job.options, outcome)
                 check(outcome, kind, reason or case.reason)
     assert results[0].status == 0 and results[0] != results[1], "the case shows nothing"
 
@@ -305,10 +397,10 @@ def test_all_that_a_compile_writes_comes_back(jobs, command):
 
 def test_a_name_that_a_tool_opens_later_is_this_builds(start_job, tmp_path):
     """The second compile has another object's name than the first, and the third another folder."""
-    for which in BOTH_TOOLS:
-        for place, outputs in (("one", ["o1", "o2"]), ("two", ["o1"])):
+    for number, mode in enumerate(PATH_MODES):
+        for place, outputs in ((f"one{number}", ["o1", "o2"]), (f"two{number}", ["o1"])):
             folder = write(tmp_path / place, {"a.c": FUNCTION, "o1/unused": "", "o2/unused": ""})
-            job = start_job(which, checkout=folder)
+            job = start_job(*mode, checkout=folder)
             for output in outputs:
                 for options in (["-g", "-gsplit-dwarf"], ["--coverage", "-frandom-seed=1"]):
                     command = ["gcc", *options, "-c", folder / "a.c", "-o", f"{output}/a.o"]
@@ -317,7 +409,7 @@ def test_a_name_that_a_tool_opens_later_is_this_builds(start_job, tmp_path):
 
 def test_an_unknown_option_is_named_and_can_be_vouched_for(jobs, start_job, checkout):
     write(checkout, {"a.c": FUNCTION, "flags": "-fsched-verbose=0"})
-    trusting = start_job(BOTH_TOOLS[0], "--trust-options", "-fother -fsched-verbose=*")
+    trusting = start_job("--trust-options", "-fother -fsched-verbose=*")
     for options in (["-fsched-verbose=0"], ["-O1", "@flags"], ["-Wp,-fsched-verbose=0"]):
         command = ["gcc", *options, "-c", "a.c"]
         outcome = plain.as_plain(jobs[0], command, checkout)
@@ -356,7 +448,7 @@ def test_a_header_that_appears_just_after_the_preprocessors_run_is_not_overlooke
         files = {"a.c": "#include <v.h>\nint v = V;\n", "late/v.h": defines(1), "new.h": defines(2)}
         folder = write(jobs.new_folder(), files | {"early/unused": ""})
         time.sleep(0.1)  # A source that is newer than this is preprocessed twice anyway.
-        appears = 'case " $* " in *" -E "*) [ ! -e new.h ] || mv new.h early/v.h ;; esac'
+        appears = 'case " $* " in *" -E "*a.c*|*a.c*" -E "*) [ ! -e new.h ] || mv new.h early/v.h ;; esac'
         command = [
             script(folder / "gcc", f'/usr/bin/gcc "$@" || exit\n{appears}'),
             "-Iearly",
@@ -397,3 +489,42 @@ def test_clang_as_a_device_compiler_is_keyed_by_every_pass(jobs, language):
             for kind in ("miss", "hit"):
                 outcome, left = plain.through(job, command, folder)
                 assert (outcome.kind, left) == (kind, results[-1]), outcome
+
+
+def test_a_header_that_is_rewritten_through_an_open_mapping_is_noticed(jobs):
+    folder = write(jobs.new_folder(), {"a.c": USES_V, "v.h": defines(1)})
+    with open(folder / "v.h", "r+b") as file, mmap.mmap(file.fileno(), 0) as mapping:
+        for value in (2, 3):
+            mapping[:] = defines(value).encode()
+            time.sleep(0.1)  # A file that is newer than this is never remembered.
+            assert [plain.as_plain(jobs[0], ["gcc", "-c", "a.c"], folder).kind for _ in "12"] == [
+                "miss",
+                "hit",
+            ]
+
+
+@pytest.mark.parametrize("options", [[], ["-g", "-MD"], ["-fstack-usage"]])
+def test_what_is_stored_is_this_compiles_own_output(start_job, checkout, options):
+    """Another job compiles to the same path, between this compiler's write and its end."""
+    rests = 'case " $* " in *" -### "* | *" -E "*) ;; *-DV=1*) touch written; sleep 1 ;; esac'
+    gcc = script(write(checkout, {"a.c": "int v = V;\n"}) / "gcc", f'/usr/bin/gcc "$@" || exit\n{rests}')
+    first, second = start_job(), start_job()
+    with ThreadPoolExecutor() as threads:
+        slow = threads.submit(first.compile, gcc, *options, "-DV=1", "-c", "a.c")
+        wait_for((checkout / "written").exists, interval=0.01)
+        second.compile(gcc, *options, "-DV=2", "-c", "a.c")
+    assert slow.result().kind == "miss"
+    assert first.compile(gcc, *options, "-DV=1", "-c", "a.c").kind == "hit"
+    cached = (checkout / "a.o").read_bytes()
+    run(["/usr/bin/gcc", *options, "-DV=1", "-c", "a.c"], checkout, first.outside)
+    assert cached == (checkout / "a.o").read_bytes()
+
+
+def test_two_trees_in_one_job_stay_apart_when_cl_prints_full_paths(start_job, checkout):
+    full_paths = 'sed "s#file: *\\.\\./#file: ${PWD%/*}/#"'
+    body = f'{{ clang-cl-19 -w -U__clang_version__ "$@" 2>&1 >&3 | {full_paths} >&2; }} 3>&1'
+    cl, job = script(checkout / "bin/cl", body), start_job()
+    for tree, value in (("one", 1), ("two", 2)):
+        files = {"src/a.c": USES_V, "src/v.h": defines(value), "build/CMakeCache.txt": ""}
+        build = write(checkout / tree, files) / "build"
+        assert plain.as_plain(job, [cl, "/c", "/Brepro", "../src/a.c"], build).kind == "miss"

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from cacheclient.launcher.compilers import base, toolchain
+from cacheclient.compile.compilers import base, toolchain
 from tests.compilers.sweep import Sweep, listed
 
 

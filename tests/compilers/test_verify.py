@@ -6,8 +6,14 @@ import urllib.request
 import pytest
 
 from cacheclient import build
-from cacheclient.launcher.verifying import Verdict, compare
-from testbed.jobs import BOTH_TOOLS, CCACHE, Job, clean_environment, run, script, write
+from cacheclient.launcher.verifying import Verdict, compare, digests
+from testbed.jobs import (
+    Job,
+    clean_environment,
+    run,
+    script,
+    write,
+)
 from testbed.tools import SCRIPTS, tool
 
 
@@ -18,8 +24,7 @@ def untrustworthy_compiler(folder):
     return script(folder.parent / "bin/gcc", f'{tampers}\nexec /usr/bin/gcc "$@"')
 
 
-@pytest.mark.parametrize("which", BOTH_TOOLS)
-def test_a_wrong_hit_is_replaced_and_reported(start_server, tmp_path, checkout, which):
+def test_a_wrong_hit_is_replaced_and_reported(start_server, tmp_path, checkout):
     keys = tmp_path / "keys"
     mint, environ = [SCRIPTS / "cacheserver", "token"], {"CACHESERVER_AUTH_KEY_FILE": str(keys)}
     run([*mint, "new-key"], tmp_path, environ)
@@ -30,7 +35,7 @@ def test_a_wrong_hit_is_replaced_and_reported(start_server, tmp_path, checkout, 
 
     def build_once(*options):
         variables = {"CACHECLIENT_TOKEN": token("--project", "p", "--write", "main")}
-        job = Job(server.url, "p", which, checkout, *options, environment=variables)
+        job = Job(server.url, "p", checkout, *options, environment=variables)
         job.compile(gcc, "-c", "a.c")
         return job.stop(), (checkout / "a.o").read_bytes()
 
@@ -67,7 +72,7 @@ def test_paths_and_temporary_names_raise_no_alarm(start_job, tmp_path):
         place = write(
             tmp_path / runner, {"a.c": "const char *f(void) { return __FILE__; }\n", "a.cu": kernel}
         )
-        job = start_job(CCACHE, "--verify", "100%", checkout=place)
+        job = start_job("--portable-paths", "--verify", "100%", checkout=place)
         for command, verdict in compiles.items():
             if runner == "one":
                 assert job.compile(*command.format(place).split()).kind == "miss"
@@ -86,7 +91,7 @@ def test_a_name_with_a_process_id_raises_no_alarm_and_hides_no_wrong_code(tmp_pa
     def compile(pid, value):
         source = f'void g(char *);\nint f_{pid}(void) {{ g("{pid}"); g("next"); return {value}; }}\n'
         run(["gcc", "-c", "a.c"], write(tmp_path, {"a.c": source}), clean_environment())
-        return [(tmp_path / "a.o").read_bytes()]
+        return digests([tmp_path / "a.o"])
 
     assert compare(compile(999, value), compile(1000, 1), False, True, lambda: compile(1001, 1)) is verdict
 

@@ -35,7 +35,6 @@ class Runner:
         self.folder, key = folder, folder / "key"
         key.write_text("0123456789abcdef" * 4)
         (folder / "bin").mkdir()
-        (folder / "bin/ccache").symlink_to(tool("ccache", "4.14"))
         self.server, self.admin = start_server("--auth-key-file", key), new_token(key, "--admin")
         self.branches = new_token(key, "--project", "owner.repo", "--write", "*")
         self.pulls = new_token(

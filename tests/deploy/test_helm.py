@@ -106,7 +106,11 @@ def test_the_objects_find_each_other():
 
 
 def test_one_open_replica_needs_no_bucket_and_no_secret():
-    found = settings(render("--set", "image.repository=image,auth.allowOpen=true,replicas=1"))
+    values = (
+        "image.repository=image,auth.allowOpen=true,replicas=1,ingress.enabled=true,ingress.host=a.example"
+    )
+    found = settings(render("--set", values))
+    assert found.allowed_hosts == ("a.example",)
     assert (found.allow_open, found.auth_key_file, found.s3_url) == (True, None, None)
 
 

@@ -62,15 +62,18 @@ def test_a_replaced_manifest_frees_its_room_and_is_no_request(recording):
     assert (outcome.requests, outcome.misses) == (2, 1)
 
 
-@pytest.mark.parametrize(("cuda", "missed", "lost_ms"), [("12.4", 6, 2000), ("cpu", 5, 1040)])
-def test_a_lost_manifest_costs_a_compile_with_cuda_and_preprocessing_without(
-    recording, cuda, missed, lost_ms
+@pytest.mark.parametrize(
+    ("cuda", "tool", "missed", "lost_ms"),
+    [("12.4", "ccache", 6, 2000), ("cpu", "cacheclient", 6, 2000), ("cpu", "ccache", 5, 1040)],
+)
+def test_a_lost_manifest_costs_a_compile_or_for_ccache_without_cuda_preprocessing(
+    recording, cuda, tool, missed, lost_ms
 ):
-    recording.store("manifest", cuda=cuda, kind=Kind.MANIFEST)
+    recording.store("manifest", cuda=cuda, tool=tool, kind=Kind.MANIFEST)
     push_out(recording)
-    recording.store("a", cuda=cuda)
-    recording.hit("manifest", cuda=cuda, kind=Kind.MANIFEST)
-    recording.hit("a", cuda=cuda)
+    recording.store("a", cuda=cuda, tool=tool)
+    recording.hit("manifest", cuda=cuda, tool=tool, kind=Kind.MANIFEST)
+    recording.hit("a", cuda=cuda, tool=tool)
     outcome = run(recording.workload(), SMALL).outcome
     assert (outcome.misses, outcome.compile_ms) == (missed, lost_ms)
 

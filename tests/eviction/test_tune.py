@@ -10,8 +10,12 @@ from click.testing import CliRunner
 from cacheserver.cli import main
 from cacheserver.telemetry import events
 from cacheserver.telemetry.trace import trace_files
+from cacheserver.telemetry.traced_settings import TracedSettings
 from cacheserver.tuning.study import DAY
 from tests.eviction.traces import write_oracle
+from tests.status.browser import chromium
+
+MIB = 1 << 20
 
 
 def tune(*arguments):
@@ -28,14 +32,93 @@ def month(recording):
     return recording.folder
 
 
-def test_it_ends_with_flags_that_the_server_takes(month, start_server):
+def test_it_gives_flags_that_the_server_takes(month, start_server):
     result = tune(month.parent, "--s3")
-    flags = re.search(r"^Use: cacheserver serve (.*)\n  - ", result.stdout, re.MULTILINE)[1]
+    flags = re.search(r"^Use: cacheserver serve (.*)\n", result.stdout, re.MULTILINE)[1]
     assert flags == "--eviction payoff --disk-size 16MiB --s3-ttl 3d"
     assert all(
         word in result.stdout for word in ("unlimited", "s3fifo", "S3 lifetime", "S3 fetches", "$4.32")
     )
     assert start_server(*shlex.split(flags)).get("/readyz").status == 200
+
+
+def ran_with(folder, size, policy="payoff", s3_ttl=None):
+    TracedSettings(policy, size, 0.5, s3_ttl).write(folder)
+    return folder
+
+
+def test_it_leads_with_today_then_the_advice_and_its_worth_and_marks_both(month):
+    lines = tune(ran_with(month, 4 * MIB, "lru"), "--policy", "lru").stdout.splitlines()
+    assert lines[2:7] == [
+        "Today: --eviction lru --disk-size 4MiB",
+        "  0.00% hit rate, 0.417 compile hours lost",
+        "Use: cacheserver serve --eviction lru --disk-size 16MiB",
+        "  93.33% hit rate, 0.028 compile hours lost",
+        "  It saves 23.3 min over the trace (93% of today's loss), and takes 12 MiB more disk.",
+    ]
+    marked = [(line.split()[0], line.split()[-1]) for line in lines if "<-" in line]
+    assert marked == [("4", "today"), ("16", "advised")]
+
+
+def test_a_server_leaves_its_settings_beside_its_trace(start_server):
+    server = start_server("--disk-size", "5MB", "--eviction", "gdsf")
+    server.put("/" + "a" * 40, b"x")
+    server.stop()
+    assert "Today: --eviction gdsf --disk-size 5000000\n" in tune(server.data).stdout
+
+
+def test_without_settings_today_is_what_was_recorded(month):
+    assert (
+        "settings\n  93.33% hit rate, 0.028 compile hours lost\nUse:" in tune(month, "--policy", "lru").stdout
+    )
+
+
+@pytest.mark.parametrize(
+    ("today", "options", "said"),
+    [
+        (
+            12 * MIB,
+            [],
+            "--disk-size 12MiB\n  93.33% hit rate, 0.028 compile hours lost\n  That is today's setting",
+        ),
+        (1024 * MIB, [], "It takes 1008 MiB less disk."),
+        (4 * MIB, ["--size", "8M"], "No recommendation"),
+        (None, ["--size", "2M", "--size", "8M"], "No recommendation"),
+    ],
+)
+def test_it_advises_no_size_that_gains_nothing(month, today, options, said):
+    assert said in tune(ran_with(month, today, "lru") if today else month, "--policy", "lru", *options).stdout
+
+
+def test_it_advises_no_size_that_the_server_refuses(tmp_path):
+    trace = write_oracle(tmp_path / "t.oracleGeneral.bin", [(key % 10, 100) for key in range(2000)])
+    assert "takes no --disk-size under 1 MiB" in tune(trace, "--size", "64K").stdout
+    assert "--disk-size 1MiB\n" in tune(trace, "--size", "64K", "--size", "1M").stdout
+
+
+def test_the_report_fits_a_phone_marks_both_and_keeps_each_policy_s_colour(month, tmp_path):
+    colours = []
+    with chromium() as browser:
+        screen = {"width": 390, "height": 800, "deviceScaleFactor": 1, "mobile": False}
+        browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
+        for policies in (["lru"], ["gdsf", "lru"]):
+            options = [f"--policy={name}" for name in policies]
+            tune(ran_with(month, 4 * MIB, "lru", 30 * DAY), *options, "--report", tmp_path / "report.html")
+            browser.get((tmp_path / "report.html").as_uri())
+            first_chart = browser.find_element("css selector", "svg").get_attribute("outerHTML")
+            colours.append(re.findall(r"stroke: (#\w+)", first_chart.partition("<!-- lru -->")[0])[-1])
+        marks = [each.text for each in browser.find_elements("css selector", "td strong")]
+        overflowing = (
+            "return [...document.querySelectorAll('html, .table')].filter(e => e.scrollWidth > e.clientWidth)"
+        )
+        assert browser.execute_script(overflowing) == []
+        drawn_width = float(re.search(r'viewBox="0 0 ([\d.]+)', first_chart)[1])
+        assert (
+            10 * browser.find_element("css selector", "svg").size["width"] / drawn_width >= 11
+        )  # Pixels of text.
+    assert marks == ["today", "advised", "today, advised"]  # A shorter lifetime would save no cent.
+    assert "<!-- today -->" in first_chart and "<!-- advised -->" in first_chart
+    assert colours[0] == colours[1]
 
 
 def test_it_says_when_no_size_was_enough(month):

@@ -16,7 +16,7 @@ START = 1_700_000_000
 def use(key, ref=MAIN, *, cuda="cpu", blob=None, kind=Kind.RESULT, size=4096, ms=1000, now=0, **rest):
     digest = hashlib.sha256((blob or key).encode()).digest()
     chain = chain_of(cuda, ref, rest.pop("base", None))
-    return Use(START + now, chain, "ccache", key, kind, digest, size, size, ms, **rest)
+    return Use(START + now, chain, rest.pop("tool", "ccache"), key, kind, digest, size, size, ms, **rest)
 
 
 class Recording:

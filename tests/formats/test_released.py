@@ -2,6 +2,7 @@
 
 Each has a data directory and a bucket that hold what is in `entries`, after key 5 was deleted and
 key 6 purged; a trace in which each entry was stored and hit; and a key file with a token for project p.
+`history/` has the status page's files of each later format.
 """
 
 import json
@@ -10,14 +11,14 @@ from pathlib import Path
 
 import pytest
 
-from cacheserver.remote import follower
-from cacheserver.status.history import History
-from cacheserver.status.jobs import restore_job
+from cacheserver.remote.catch_up import follower
+from cacheserver.status.page import Viewer, render_page
 from testbed.builds import run
 from testbed.entries import ac_key
 from testbed.tools import SCRIPTS
 from tests.bucket.fakes import Clock, FakeBucket, FakeStore
 from tests.bucket.replicas import Stepped
+from tests.status.events import open_history, report
 
 GONE = [ac_key(5), ac_key(6)]
 
@@ -61,9 +62,21 @@ async def test_the_bucket(stored, tmp_path, monkeypatch, by_checkpoint):
         await replica.kill()
 
 
-def test_the_history_of_the_first_release(tmp_path):
-    with zipfile.ZipFile(Path(__file__).parent / "0.1.0.zip") as archive:
-        path = Path(archive.extract("data/history", tmp_path))
-    table, (job,) = History(path, 1 << 20).snapshot()
-    assert (list(table), job.name, job.hits) == ([("p", "cpu", "refs/heads/main")], "linux", 3)
-    assert restore_job(job.as_mapping()) == job
+@pytest.mark.parametrize(
+    ("archive", "names", "lost"),
+    [("0.1.0.zip", ["linux"], 0), ("history/2.zip", ["saved", "journalled"], 18)],
+)
+async def test_the_history_and_its_jobs(tmp_path, archive, names, lost):
+    with zipfile.ZipFile(Path(__file__).parent / archive) as opened:
+        opened.extractall(tmp_path)
+    for _ in ("as it was stored", "as this version has saved it"):
+        history = open_history(tmp_path / "data")
+        jobs = [each.whole() for each in history.jobs.kept]
+        found = report(history, jobs[0].ended_at)
+        assert ([job.name for job in jobs], found["lost"]["seconds"]) == (names, lost)
+        assert [(row["project"], row["ref"]) for row in found["scopes"]] == [("p", "refs/heads/main")]
+        for job in jobs:
+            page = render_page(report(history, job=job.id), Viewer("http://cache"))
+            assert ("header version.h" in page and "slow.c" in page) == bool(lost)
+        await history.save()
+    assert not (tmp_path / "data/history.jobs").exists()

@@ -6,12 +6,14 @@ import os
 import struct
 from types import SimpleNamespace
 
-from cacheclient.agent import batches, helper_front, lists
-from cacheclient.agent.spool import Body, read_exactly
-from cacheclient.launcher import depfile
-from cacheclient.launcher.errors import Uncacheable
-from cacheclient.launcher.options import cl, nvcc, quoting
-from cacheclient.launcher.options.table import Effect, words_of
+from cacheclient.agent.fronts import storage_helper
+from cacheclient.agent.reads import batches, lists
+from cacheclient.agent.spool import Body
+from cacheclient.compile import depfile
+from cacheclient.compile.errors import Uncacheable
+from cacheclient.compile.options import cl, nvcc, quoting
+from cacheclient.compile.options.table import Effect, words_of
+from cacheclient.link.framing import read_exactly
 from cacheserver.protocol import batch
 from cacheserver.protocol.keys import key_form
 from cacheserver.protocol.scopes import parse_prefix
@@ -94,7 +96,7 @@ def helper_protocol(data):
     own, further = Channel(), Channel()
     for rank, channel in enumerate((own, further)):
         with contextlib.suppress(OSError):
-            helper_front.converse(channel, rank, io.BytesIO(data).read, io.BytesIO().write)
+            storage_helper.converse(channel, rank, io.BytesIO(data).read, io.BytesIO().write)
     assert not further.entries  # Only the job's own scope is written.
     assert all(b"".join(body.chunks()) in data for body in own.entries.values())
     return own.entries

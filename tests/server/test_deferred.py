@@ -79,9 +79,9 @@ class Wire:
         self.sent.append(b"from aiohttp")
 
 
-def answered_by_the_shortcut(wire, connections=None):
-    shortcut = SimpleNamespace(get=lambda *_: (b"head", b"body"))
-    connections = connections or Connections(lambda: wire, shortcut, Buffers(0), 2, Metrics())
+def answered_by_the_fast_path(wire, connections=None):
+    fast_path = SimpleNamespace(get=lambda *_: (b"head", b"body"))
+    connections = connections or Connections(lambda: wire, fast_path, Buffers(0), 2, Metrics())
     connection = connections()
     connection.connection_made(wire)
     connection.data_received(b"GET /a HTTP/1.1\r\nHost: x\r\n\r\n")
@@ -89,20 +89,20 @@ def answered_by_the_shortcut(wire, connections=None):
 
 
 async def test_a_waiting_reply_leaves_before_the_next_one():
-    connection, _ = answered_by_the_shortcut(wire := Wire())
+    connection, _ = answered_by_the_fast_path(wire := Wire())
     connection.data_received(b"DELETE /a HTTP/1.1\r\nHost: x\r\n\r\n")
     assert wire.sent == [b"head", b"body", b"from aiohttp"]
 
 
 async def test_a_waiting_reply_reaches_a_client_that_has_stopped_sending():
-    connection, _ = answered_by_the_shortcut(wire := Wire())
+    connection, _ = answered_by_the_fast_path(wire := Wire())
     connection.eof_received()
     assert wire.sent == [b"head", b"body"]
 
 
 async def test_a_closed_connection_does_not_cost_the_others_their_replies():
-    _, connections = answered_by_the_shortcut(gone := Wire())
-    answered_by_the_shortcut(wire := Wire(), connections)
+    _, connections = answered_by_the_fast_path(gone := Wire())
+    answered_by_the_fast_path(wire := Wire(), connections)
     gone.closed = True
     await asyncio.sleep(0)
     assert (gone.sent, wire.sent) == ([], [b"head", b"body"])

@@ -1,3 +1,4 @@
+import http.client
 import io
 import socket
 
@@ -158,12 +159,12 @@ def test_a_chunked_upload_is_stored(shared):
     assert shared.get(f"/{ac_key('chunked')}").body == b"one two"
 
 
-def test_the_shortcut_and_aiohttp_answer_alike_on_one_connection(shared):
+def test_the_fast_path_and_aiohttp_answer_alike_on_one_connection(shared):
     shared.put(f"/{ac_key('alike')}", b"entry")
     get = f"GET /{ac_key('alike')} HTTP/1.1\r\nHost: x\r\n\r\n".encode()
     replies = []
     with socket.create_connection(("127.0.0.1", shared.port)) as client, client.makefile("rb") as received:
-        for requests in (1, 1, 2, 1):  # Two at once are more than the shortcut takes.
+        for requests in (1, 1, 2, 1):  # Two at once are more than the fast path takes.
             client.sendall(get * requests)
             for _ in range(requests):
                 lines = set(iter(received.readline, b"\r\n"))
@@ -195,3 +196,22 @@ def test_a_batch_gives_first_results_and_every_manifest(shared):
 
     assert read_batch(shared, "batch/cpu/x", keys) == [*small, (3, 1, large)]
     assert shared.metric("hits_total", project="batch", kind="result") == 3
+
+
+@pytest.mark.parametrize(("window_log", "statuses"), [(19, {201}), (23, {201, 503})])
+def test_zstd_uploads_at_once_hold_the_memory_that_their_windows_need(server, window_log, statuses):
+    """As many as one job sends."""
+    parameters = zstandard.ZstdCompressionParameters(window_log=window_log)
+    compressor = zstandard.ZstdCompressor(compression_params=parameters).compressobj()
+    body = compressor.compress(noise("frame", 20_000)) + compressor.flush()
+    connections = [http.client.HTTPConnection("127.0.0.1", server.port, timeout=60) for _ in range(32)]
+    for number, connection in enumerate(connections):
+        headers = {"Content-Encoding": "zstd", "Content-Length": str(len(body))}
+        connection.request("PUT", f"/{ac_key(number)}", body[:-1], headers)
+    server.get("/metrics")  # By now it has read them all.
+    found = set()
+    for connection in connections:
+        connection.send(body[-1:])
+        found.add(connection.getresponse().status)
+        connection.close()
+    assert found == statuses

@@ -50,6 +50,27 @@ def test_imports_point_downward():
     ] == []
 
 
+def test_imports_point_downward_within_the_s3_tier():
+    order = [
+        "objects",
+        "names",
+        "codec",
+        "bucket",
+        "generations",
+        "packs",
+        "upkeep",
+        "catch_up",
+        "s3",
+        "tier",
+    ]
+    place = {
+        name: order.index(name.split(".")[2]) for name in MODULES if name.startswith("cacheserver.remote.")
+    }
+    assert [
+        (name, other) for name in place for other in GRAPH[name] if place.get(other, 0) > place[name]
+    ] == []
+
+
 def test_no_modules_import_each_other_in_a_cycle():
     assert set(TopologicalSorter(GRAPH).static_order()) == set(MODULES)
 

@@ -3,6 +3,7 @@
 from cacheserver.model.records import Kind
 from cacheserver.model.uses import Chain, Use
 from cacheserver.protocol.scopes import Scope
+from cacheserver.status.history import History
 from cacheserver.status.jobs import read_job
 from cacheserver.status.report import Query, build_report
 
@@ -23,8 +24,12 @@ def build(history, now, scope, hits=0, misses=0, compile_ms=1000, kind=Kind.RESU
     history.missed(now, chain(scope), "ccache", kind, misses)
 
 
-def job(now=NOON, scope=MAIN, **body):
-    return read_job(now, scope, body)
+def job(now=NOON, scope=MAIN, may_write=True, **body):
+    return read_job(now, scope, body, may_write=may_write)
+
+
+def open_history(folder, max_bytes=1 << 20):
+    return History(folder / "history", folder / "jobs", max_bytes)
 
 
 def report(history, now=NOON, storage=None, **query):

@@ -1,16 +1,22 @@
 import errno
 import random
+from collections import Counter
 from pathlib import Path
 
+import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from cacheserver.model.records import Kind
 from cacheserver.protocol.scopes import Scope
-from cacheserver.status.history import MAX_JOBS, MAX_SCOPES, History
-from cacheserver.status.series import PERIODS, Series, merge_idle_rows, total
-from tests.status.events import MAIN, NOON, build, figures, job, pull, report
+from cacheserver.remote import codec
+from cacheserver.status import job_list, totals
+from cacheserver.status.job_list import MAX_BYTES, MAX_JOBS, KeptJob
+from cacheserver.status.jobs import MAX_ENCODED_SIZE, restore_job
+from cacheserver.status.series import PERIODS, Counts, Series, merge_idle_rows, total
+from cacheserver.status.totals import MAX_CAUSES, MAX_SCOPES, Totals
+from tests.status.events import MAIN, NOON, build, figures, job, open_history, pull, report
 
 
 @pytest.fixture
@@ -20,7 +26,7 @@ def path(tmp_path):
 
 @pytest.fixture
 def history(path):
-    return History(path, 1 << 20)
+    return open_history(path.parent, 1 << 20)
 
 
 def test_only_results_count(history):
@@ -57,11 +63,11 @@ def test_a_clock_that_steps_back_loses_nothing(history):
     ]
 
 
-def test_a_busy_scope_keeps_a_bounded_number_of_slots(history):
+def test_a_busy_scope_keeps_a_bounded_number_of_steps(history):
     for hour in range(1000):
         build(history, NOON + hour * 3600, MAIN, hits=1)
-    slots = history.snapshot().table[MAIN].slots
-    assert {name: len(slots[name]) for name in PERIODS} == {"1h": 60, "24h": 48, "30d": 30}
+    steps = history.snapshot().totals.scopes[MAIN].steps
+    assert {name: len(steps[name]) for name in PERIODS} == {"1h": 60, "24h": 48, "30d": 30}
 
 
 def test_a_flood_of_refs_keeps_the_totals_and_the_branches(history):
@@ -89,9 +95,9 @@ def test_dead_branches_make_room_for_a_new_pull_request(history):
 def test_folding_fits_any_limit_and_never_moves_counts_to_another_project(scopes, limit):
     table = {scope: Series(scope.ref == "a") for scope in scopes}
     for series in table.values():
-        series.add(NOON, (1, 2, 3))
+        series.add(NOON, Counts(1, 2, 3))
     merge_idle_rows(table, limit)
-    hits = {scope: total(series.slots["24h"].values())[0] for scope, series in table.items()}
+    hits = {scope: total(series.steps["24h"].values())[0] for scope, series in table.items()}
     assert len(table) <= limit
     assert sum(hits.values()) == len(scopes)
     for project in "abcd":
@@ -100,9 +106,9 @@ def test_folding_fits_any_limit_and_never_moves_counts_to_another_project(scopes
 
 
 def test_a_busy_project_does_not_push_out_the_jobs_of_a_quiet_one(history):
-    history.merge_jobs([job(scope=pull(1, "quiet"))])
+    history.jobs.add([job(scope=pull(1, "quiet"))])
     for number in range(MAX_JOBS + 50):
-        history.merge_jobs([job(name=str(number))])
+        history.jobs.add([job(name=str(number))])
     jobs = report(history)["jobs"]
     assert len(jobs) == MAX_JOBS
     assert (jobs[0]["name"], jobs[-1]["project"]) == (str(MAX_JOBS + 49), "quiet")
@@ -110,9 +116,9 @@ def test_a_busy_project_does_not_push_out_the_jobs_of_a_quiet_one(history):
 
 async def test_it_survives_a_restart(history, path):
     build(history, NOON, MAIN, hits=3, misses=1)
-    history.merge_jobs([job(name="ünï", hits=3, seconds=1.5)])
+    history.jobs.add([job(name="ünï", hits=3, seconds=1.5)])
     await history.save()
-    again = History(path, 1 << 20)
+    again = open_history(path.parent, 1 << 20)
     assert report(again) == report(history)
     build(again, NOON, MAIN, hits=1)
     assert figures(report(again)["total"]) == (4, 1, 4)
@@ -120,30 +126,31 @@ async def test_it_survives_a_restart(history, path):
 
 @pytest.mark.parametrize("at_start", [False, True])
 async def test_a_small_limit_costs_detail_and_no_count(path, at_start):
-    history, noise = History(path, 1 << 20 if at_start else 10 << 10), random.Random(1)
-    for _ in range(400):
+    history, noise = open_history(path.parent, 1 << 20 if at_start else 10 << 10), random.Random(1)
+    for number in range(400):
         scope = pull(noise.getrandbits(200))
         build(history, NOON - noise.randrange(3000), scope, hits=2, misses=1)
-        history.merge_jobs([job(scope=scope, name=noise.randbytes(40).hex())])
+        history.jobs.add([job(NOON - 400 + number, scope, name=noise.randbytes(40).hex())])
     await history.save()
-    again = report(History(path, 10 << 10))
+    await open_history(path.parent, 10 << 10).save()
+    again = report(open_history(path.parent, 10 << 10))
     assert path.stat().st_size <= 4096
-    assert list(path.parent.iterdir()) == [path]
+    assert sum(each.stat().st_blocks * 512 for each in path.parent.rglob("*")) <= (10 + 32) << 10
     assert figures(again["total"]) == (800, 400, 800)
     assert again["jobs"][0]["name"] == report(history)["jobs"][0]["name"]
 
 
 async def test_any_damage_gives_an_empty_history_or_the_right_one(history, path, caplog):
     build(history, NOON, MAIN, hits=3)
-    history.merge_jobs([job(name="linux")])
+    await history.add_job(job(name="linux", causes=[{"kind": "new", "seconds": 1}]), long_lived=True)
     await history.save()
-    good, right = path.read_bytes(), history.snapshot()
+    good, right = path.read_bytes(), history.snapshot().totals
     for at in range(len(good)):
         for damaged in (good[:at], good[:at] + bytes([good[at] ^ 4]) + good[at + 1 :]):
             path.write_bytes(damaged)
             caplog.clear()
-            found = History(path, 1 << 20).snapshot()
-            assert found == right or (found == ({}, []) and "starts again" in caplog.text)
+            found = open_history(path.parent, 1 << 20).snapshot().totals
+            assert found == right or (found == Totals() and "starts again" in caplog.text)
 
 
 async def test_a_full_disk_keeps_the_old_file_warns_once_and_is_tried_again(
@@ -162,6 +169,78 @@ async def test_a_full_disk_keeps_the_old_file_warns_once_and_is_tried_again(
         await history.save()
     assert caplog.text.count("No space left") == 1
     assert list(path.parent.iterdir()) == [path]
-    assert report(History(path, 1 << 20))["total"]["hits"] == 1
+    assert report(open_history(path.parent, 1 << 20))["total"]["hits"] == 1
     await history.save()
-    assert report(History(path, 1 << 20))["total"]["hits"] == 2
+    assert report(open_history(path.parent, 1 << 20))["total"]["hits"] == 2
+
+
+ANY_TEXT = st.text(st.characters(), max_size=12) | st.sampled_from(["\udcff", "é" * 500])
+AMOUNTS = {"files": st.integers(0, 10**9), "seconds": st.integers(0, 99) | st.floats(0, 10**9)}
+WORDS = dict.fromkeys(("kind", "subject", "text", "advice"), ANY_TEXT)
+CAUSES = st.lists(
+    st.fixed_dictionaries({}, optional=AMOUNTS | WORDS | {"sources": st.lists(ANY_TEXT)}), max_size=3
+)
+REPORTS = st.fixed_dictionaries(
+    {},
+    optional={
+        **dict.fromkeys(("name", "tool"), ANY_TEXT),
+        **dict.fromkeys(("hits", "misses", "host_hits", "wrong_hits"), AMOUNTS["files"]),
+        **dict.fromkeys(("seconds", "seconds_saved", "host_seconds_saved"), AMOUNTS["seconds"]),
+        **dict.fromkeys(("causes", "costliest", "plain"), CAUSES),
+        **dict.fromkeys(("bases", "wrong"), st.lists(ANY_TEXT, max_size=3)),
+        "write_only": st.booleans(),
+    },
+)
+
+
+@given(REPORTS)
+def test_a_record_comes_back_as_the_types_that_were_written(body):
+    """A repr tells a tuple from a named one, and 1 from 1.0."""
+    written, added = job(**body), Totals()
+    added.add_job(written, long_lived=True)
+    from_bucket = restore_job(codec.unseal(codec.seal(written.as_mapping())))
+    assert repr(KeptJob.of(written).whole()) == repr(from_bucket) == repr(written)
+    assert repr(totals.decode(totals.encode(added, 1 << 20))) == repr(added)
+
+
+async def test_totals_are_of_all_jobs_however_few_are_listed(history, path, monkeypatch):
+    monkeypatch.setattr(job_list, "MAX_JOBS", 5)
+    for number in range(12):
+        cause = {"kind": "header", "subject": "a.h", "files": 2, "seconds": 10, "sources": [f"{number}.c"]}
+        await history.add_job(job(NOON - 99 + number, pull(number), causes=[cause], plain=[cause]), False)
+        await history.add_job(job(NOON - 99 + number, write_only=True, misses=3), True)
+    await history.save()
+    found = report(open_history(path.parent))
+    assert (len(found["jobs"]), found["lost"]["seconds"], found["total"]["write_only"]) == (5, 120, 36)
+    for (cause,) in (found["lost"]["causes"], found["lost"]["uncacheable"]):
+        assert (cause["jobs"], cause["files"], cause["seconds"]) == (12, 24, 120)
+        assert cause["sources"][:2] == ("11.c", "10.c") and cause["last_job"] == found["jobs"][1]["id"]
+    assert report(history, ref="refs/pull/3")["lost"]["causes"][0]["jobs"] == 1
+
+
+def test_a_flood_of_causes_keeps_the_costly_ones_and_other_projects():
+    added = Totals()
+    added.add_job(job(scope=pull(0, "quiet"), causes=[{"subject": "cheap", "seconds": 0.1}]), False)
+    for number in range(120):
+        causes = [{"subject": f"{number}-{each}", "seconds": 1} for each in range(19)]
+        added.add_job(job(scope=pull(number), causes=[*causes, {"subject": "always", "seconds": 2}]), False)
+    costs = Counter()
+    for key, row in added.causes.items():
+        costs[key.subject] += total(row.series.steps["24h"].values()).lost_ms
+    assert len(added.causes) <= MAX_CAUSES
+    assert (costs["cheap"], costs["always"]) == (100, 240_000)
+
+
+async def test_a_reader_s_largest_reports_are_bounded_and_each_is_written_once(tmp_path, monkeypatch):
+    monkeypatch.setattr(job_list, "MAX_BYTES", limit := MAX_BYTES // 40)
+    history, noise, written, write = open_history(tmp_path), random.Random(1), [], Path.write_bytes
+    monkeypatch.setattr(Path, "write_bytes", lambda path, data: written.append(path) or write(path, data))
+    await history.add_job(honest := job(NOON - 1), long_lived=True)
+    for _ in range(30):
+        sources = [noise.randbytes(100).hex() for _ in range(200)]
+        causes = [{"text": "😀" * 400, "sources": sources[each::20]} for each in range(20)]
+        await history.add_job(largest := job(may_write=False, causes=causes, plain=causes), long_lived=False)
+    assert len(msgspec.msgpack.encode(largest)) <= MAX_ENCODED_SIZE and largest.causes[0].sources
+    assert sum(len(each.data) for each in history.jobs.kept) <= limit
+    assert len(written) == len(set(written)) == 31
+    assert open_history(tmp_path).jobs.find(honest.id).whole() == honest

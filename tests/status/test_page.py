@@ -1,13 +1,14 @@
 """The status page in Chromium."""
 
-import base64
-
 import pytest
 from selenium.webdriver.common.by import By
 from selenium.webdriver.common.keys import Keys
+from selenium.webdriver.support.expected_conditions import staleness_of
+from selenium.webdriver.support.wait import WebDriverWait
 
 from cacheserver.protocol.scopes import escape
-from testbed.processes import new_token, wait_for
+from testbed.processes import wait_for
+from tests.auth.signing import SECRET, id_of, make_token
 from tests.status.browser import chromium
 from tests.status.traffic import compile_and_hit, report_job
 
@@ -31,6 +32,7 @@ def test_an_empty_cache_says_what_to_do(browser, server):
     browser.get(server.url)
     assert texts(browser, "#advice")[0].startswith("The cache is empty")
     assert [server.url in lines for lines in texts(browser, "#paste pre")] == [True] * 3
+    assert "cacheclient.pyz" in texts(browser, "#paste pre")[0]
 
 
 def test_it_shows_traffic_narrows_by_link_and_loads_nothing(browser, server):
@@ -82,22 +84,6 @@ def test_names_stay_text_and_fit_a_phone(browser, server):
         browser.set_window_size(1280, 900)
 
 
-def test_the_browser_answers_the_challenge_with_a_token_as_password(browser, start_server, tmp_path):
-    key = tmp_path / "key"
-    key.write_text("0123456789abcdef" * 4)
-    server, admin, mine = (
-        start_server("--auth-key-file", key),
-        new_token(key, "--admin"),
-        new_token(key, "--project", "mine"),
-    )
-    for project in ("mine", "secret"):
-        compile_and_hit(server, f"{project}/cpu/main", hits=1, token=admin)
-    browser.get(server.url.replace("://", f"://anyone:{mine}@"))
-    browser.find_element(By.LINK_TEXT, "Last hour").click()
-    assert texts(browser, "#scopes .project") == ["mine"]
-    assert mine not in browser.page_source
-
-
 def click(browser, text):
     browser.find_element(By.LINK_TEXT, text).click()
 
@@ -111,14 +97,14 @@ def test_every_job_can_be_found_and_has_a_page(browser, server):
     for name in ("job-3", *names):
         report_job(server, "torch/cpu/main", name=name, hits=7, misses=1, causes=causes)
     browser.get(server.url)
-    seen = [each.get_attribute("textContent") for each in find(browser, "td.job a")]
+    seen = [each.get_attribute("textContent") for each in find(browser, "#jobs td.job a")]
     assert texts(browser, "#paging") == ["Jobs 1 to 20 of 25. Older"]
     click(browser, "Older")
-    assert seen + texts(browser, "td.job a") == [*names[::-1], "job-3"]
+    assert seen + texts(browser, "#jobs td.job a") == [*names[::-1], "job-3"]
 
-    find(browser, "input[type=search]")[0].send_keys("JOB-3", Keys.ENTER)
-    wait_for(lambda: "name=JOB-3" in browser.current_url)
-    assert texts(browser, "td.job a") == ["job-3", "job-3"]
+    find(browser, "input[type=search]")[0].send_keys(" JOB-3 ", Keys.ENTER)
+    wait_for(lambda: "JOB-3" in browser.current_url)
+    assert texts(browser, "#jobs td.job a") == ["job-3", "job-3"]
     click(browser, "job-3")
     assert (browser.title, texts(browser, "#hit-rate b")) == ("cacheserver: job-3", ["88%"])
     assert texts(browser, "#causes td") == [
@@ -133,8 +119,30 @@ def test_every_job_can_be_found_and_has_a_page(browser, server):
     click(browser, "All jobs of torch")
     assert len(find(browser, "#jobs td.job")) == 20
     assert texts(browser, "#lost b") == ["15.5 h"] and find(browser, "#lost rect")
-    assert texts(browser, "#causes td")[:4] == ["header <b>version.h", "25", "4,950", "15.4 h"]
+    assert texts(browser, "#causes td")[:4] == ["header <b>version.h last job", "25", "4,950", "15.4 h"]
     assert [server.metric("miss_seconds_total", reason=kind) for kind in ("header", "macro")] == [55_500, 225]
+
+
+def test_after_a_restart_a_job_s_page_has_its_wrong_hits_sentences_and_files(browser, server):
+    text, advice, wrong = "macro BUILD_ID has another value", "Define it for one file", "a.c differs"
+    cause = {"kind": "macro", "text": text, "advice": advice, "files": 3, "sources": ["a.c", "<b>.c"]}
+    plain = {"kind": "uncacheable", "text": "it links", "files": 1, "sources": ["main.c"]}
+    lists = {"causes": [cause], "plain": [plain], "costliest": [{"subject": "a.c"}], "wrong": [wrong]}
+    report_job(server, "torch/cpu/main", name="verified", misses=3, wrong_hits=1, **lists)
+    for number in range(20):
+        report_job(server, "torch/cpu/main", name=f"later-{number}")
+    assert server.stop() == 0
+    browser.get(f"{server.start().url}/?project=torch&period=30d")
+
+    assert (len(find(browser, "#jobs tbody tr")), texts(browser, "#troubled .badge")) == (20, ["1 wrong hit"])
+    for more in ([], ["and 1 more"]):  # In the project's view, and then on the job's page.
+        assert texts(browser, ".cause, .advice") == [text, f"{advice}.", "it links"]
+        assert texts(browser, ".sources li") == ["a.c", "<b>.c", *more, "main.c"]
+        if not more:
+            click(browser, "last job")
+    assert texts(browser, "#wrong > *") == ["--verify found 1 wrong hit", wrong]
+    click(browser, "All jobs of torch")
+    assert browser.title == "cacheserver: torch, last 30 days"
 
 
 def test_shared_host_compiles_and_write_only_jobs_are_in_the_totals(browser, server):
@@ -149,59 +157,92 @@ def test_shared_host_compiles_and_write_only_jobs_are_in_the_totals(browser, ser
         click(browser, "12.4")
 
 
-def test_every_figure_is_in_sight_on_a_phone(browser, server):
-    compile_and_hit(server, "pytorch.pytorch/12.4/release/2.4", hits=3)
-    causes = [{"kind": "header", "subject": "include/" * 20, "files": 198, "seconds": 2220}]
+@pytest.mark.parametrize("width", [390, 1000])
+def test_every_figure_is_in_sight(browser, server, width):
+    scope = f"pytorch.pytorch/x-{'w' * 60}/release/2.4"
+    compile_and_hit(server, scope, hits=3)
+    causes = [
+        {"kind": "header", "subject": "include/" * 20, "files": 198, "seconds": 2220, "sources": ["s" * 200]}
+    ]
     for _ in range(2):
-        job = report_job(server, "pytorch.pytorch/12.4/release/2.4", name="n" * 90, hits=12345, causes=causes)
-    screen = {"width": 390, "height": 800, "deviceScaleFactor": 1, "mobile": False}
+        job = report_job(server, scope, name="n" * 90, hits=12345, causes=causes)
+    screen = {"width": width, "height": 800, "deviceScaleFactor": 1, "mobile": False}
     browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
     try:
         for page, least in (("", 18), (f"?job={job}", 8)):
             browser.get(f"{server.url}/{page}")
             boxes = [cell.rect for cell in find(browser, "td.number, td.rate")]
             assert len(boxes) >= least
-            assert all(box["width"] > 20 and 0 < box["x"] < 370 - box["width"] for box in boxes)
+            assert all(box["width"] > 20 and 0 < box["x"] < width - 20 - box["width"] for box in boxes)
             assert browser.execute_script("return document.documentElement.scrollWidth <= innerWidth")
     finally:
         browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
 
 
-def test_a_viewer_can_sign_in_and_out_and_every_error_leads_back(browser, start_server, tmp_path):
+def sign_in(browser, token):
+    field = find(browser, "input[name=token]")[0]
+    field.send_keys(token, Keys.ENTER)
+    WebDriverWait(browser, 30).until(staleness_of(field))
+
+
+def sign_out(browser):
+    (button := find(browser, "#token button")[0]).click()
+    WebDriverWait(browser, 30).until(staleness_of(button))
+
+
+@pytest.fixture
+def key_file(tmp_path):
+    (tmp_path / "key").write_bytes(SECRET)
+    return tmp_path / "key"
+
+
+def test_a_form_signs_in_at_the_page_asked_for_and_out_of_every_tab(browser, start_server, key_file):
+    server, mine = start_server("--auth-key-file", key_file), make_token("mine", "main")
+    job = report_job(server, "mine/cpu/main", name="linux", token=mine)
+    browser.get(asked_for := f"{server.url}/?job={job}&period=1h")
+    assert texts(browser, "#problem") == []
+    sign_in(browser, make_token("mine", now=1))
+    assert "expired at 1970" in texts(browser, "#problem")[0]
+    for _ in ("first", "again, with the same token"):
+        sign_in(browser, f" {mine} ")
+        assert (browser.title, browser.current_url) == ("cacheserver: linux", asked_for)
+        assert texts(browser, "#token span")[0].startswith(f"Project mine, token {id_of(mine)}, until")
+        assert mine not in browser.page_source and browser.execute_script("return document.cookie") == ""
+        first_tab = browser.current_window_handle
+        browser.switch_to.new_window("tab")
+        browser.get(server.url)
+        sign_out(browser)
+        browser.close()
+        browser.switch_to.window(first_tab)
+        browser.refresh()
+        assert browser.title == "cacheserver: sign in"
+
+    sign_in(browser, mine)
+    key_file.write_bytes(SECRET + f"\nrevoked {id_of(mine)}".encode())
+    wait_for(lambda: server.get("/", token=mine).status == 401)
+    browser.refresh()
+    assert texts(browser, "#problem") == [f"Token {id_of(mine)} is revoked."]
+
+
+def test_a_stranger_sees_open_projects_and_every_error_leads_back(browser, start_server, key_file, tmp_path):
     (config := tmp_path / "config.toml").write_text("[projects.open]\nanonymous_read = true\n")
-    admin, mine = (new_token(tmp_path / "key", *rights) for rights in (["--admin"], ["--project", "mine"]))
-    server = start_server("--auth-key-file", tmp_path / "key", "--config", config)
+    server = start_server("--auth-key-file", key_file, "--config", config)
     for project in ("open", "mine", "secret"):
-        compile_and_hit(server, f"{project}/cpu/main", hits=1, token=admin)
-
-    def follow_the_token_link(token):
-        """What the browser does with each password that it holds or is given, as it cannot be typed here."""
-        basic = base64.b64encode(f"anyone:{token}".encode()).decode()
-        target = "/" + find(browser, "#token")[0].get_dom_attribute("href")
-        return server.get(target, headers={"Accept": "text/html", "Authorization": f"Basic {basic}"})
-
+        compile_and_hit(server, f"{project}/cpu/main", hits=1, token=make_token(role="admin"))
     browser.get(server.url)
     assert (texts(browser, "#scopes .project"), texts(browser, "#token")) == (["open"], ["Sign in"])
     assert (find(browser, "#filters a"), "secret" in browser.page_source) == ([], False)
-    assert "--project open --write main" in texts(browser, "#paste .note")[1]
-    assert [follow_the_token_link(token).status for token in ("", "wrong", mine)] == [401, 401, 303]
-    assert server.get("/?project=secret").status == 401
+    assert "--project open --write main" in texts(browser, "#paste .note")[2]
 
-    browser.get(f"{server.url.replace('://', f'://anyone:{mine}@')}/?leave=none")
-    browser.get(server.url)  # With a password in the URL, Chromium sends it only when it is asked to.
-    assert texts(browser, "#scopes .project") == ["mine"]
-    for query, status in (("project=secret", 403), ("period=ever", 400), ("job=" + "0" * 16, 404)):
-        browser.get(f"{server.url}/?{query}")
+    click(browser, "Sign in")
+    sign_in(browser, make_token("mine"))
+    wrong = {"?project=secret": 403, "?period=ever": 400, "?job=" + "0" * 16: 404, "status": 404}
+    for address, status in (wrong | {"jobs/1/": 404, "api/v1/purge": 405, "metrics": 401}).items():
+        browser.get(f"{server.url}/{address}")
         assert texts(browser, "#error h2") == [f"Error {status}"]
-        assert texts(browser, "#token") == ["Sign out or change token"]
         click(browser, "Back to the status page")
         assert texts(browser, "#scopes .project") == ["mine"]
-    signed_out = follow_the_token_link(mine)
-    assert (signed_out.status, "Back to the status page" in signed_out.text) == (401, True)
-    assert signed_out.headers["WWW-Authenticate"].startswith("Basic")
-    assert follow_the_token_link(admin).status == 303
-    click(browser, "open")
-    assert texts(browser, "#scopes .project") == ["open"]
-    click(browser, "Sign out or change token")
-    browser.get(server.url)
-    assert texts(browser, "#token") == ["Sign in"]
+    browser.get(f"{server.url}/?project=secret")
+    click(browser, "Change token")
+    sign_in(browser, make_token(role="admin"))
+    assert texts(browser, "#scopes .project") == ["secret"]

@@ -3,17 +3,16 @@ import pytest
 from cacheserver.model.errors import BadRequestError
 from cacheserver.protocol.units import format_percent
 from cacheserver.status import wording
-from cacheserver.status.history import History
-from cacheserver.status.jobs import judged
+from cacheserver.status.jobs import judge
 from cacheserver.status.page import Viewer, render_page
 from cacheserver.status.report import Query, S3Storage, Storage, read_query
 from cacheserver.status.text import render_text
-from tests.status.events import MAIN, NOON, build, job, pull, report
+from tests.status.events import MAIN, NOON, build, job, open_history, pull, report
 
 
 @pytest.fixture
 def history(tmp_path):
-    return History(tmp_path / "history", 1 << 20)
+    return open_history(tmp_path)
 
 
 def test_traffic_is_grouped_and_filtered(history):
@@ -27,7 +26,7 @@ def test_traffic_is_grouped_and_filtered(history):
 
 
 def test_a_query_takes_the_spellings_of_a_url():
-    given = {"project": "Torch", "cuda": "cu124", "ref": "main", "period": ""}
+    given = {"project": "Torch", "cuda": "cu124", "ref": " main ", "name": " ", "period": ""}
     assert read_query(given) == Query("24h", *MAIN)
 
 
@@ -54,7 +53,7 @@ def test_a_bad_query_is_named(given):
     ],
 )
 def test_a_bad_job_names_its_field(body):
-    with pytest.raises(BadRequestError, match=repr(*body)):
+    with pytest.raises(BadRequestError, match=rf"`\$\.{next(iter(body))}\b"):
         job(**body)
 
 
@@ -72,13 +71,13 @@ def test_a_bad_job_names_its_field(body):
 )
 def test_a_job_fell_when_it_did_much_worse_than_its_like(last, fell):
     earlier = [job(name="linux", hits=hits, misses=100 - hits) for hits in (0, 95, 97)]
-    assert [verdict for _, _, verdict in judged([*earlier, job(**last)])] == [False, False, False, fell]
+    assert [verdict.fell for verdict in judge([*earlier, job(**last)])] == [False, False, False, fell]
 
 
 def test_a_fall_of_exactly_30_points_always_counts():
     for usual in range(35, 101):
         jobs = [job(hits=hits, misses=100 - hits) for hits in (usual, usual - 30)]
-        assert [fell for _, _, fell in judged(jobs)] == [False, True]
+        assert [verdict.fell for verdict in judge(jobs)] == [False, True]
 
 
 def test_long_names_that_differ_at_their_end_stay_two():
@@ -86,7 +85,7 @@ def test_long_names_that_differ_at_their_end_stay_two():
         job(name="x" * 5000 + end, hits=hits, misses=100 - hits) for end, hits in (("a", 100), ("b", 0))
     )
     assert first.name != second.name and len(first.name) == 200
-    assert [fell for _, _, fell in judged([first, second])] == [False, False]
+    assert [verdict.fell for verdict in judge([first, second])] == [False, False]
 
 
 def test_a_bucket_that_was_never_read_is_not_called_current(history):
@@ -97,8 +96,15 @@ def test_a_bucket_that_was_never_read_is_not_called_current(history):
 
 def test_a_job_that_fell_stays_in_sight(history):
     for hits in (100, 0, *[100] * 50):
-        history.merge_jobs([job(name="linux", hits=hits, misses=100 - hits)])
-    assert [shown["fell"] for shown in wording.shown_jobs(report(history), 3)] == [False, False, False, True]
+        history.jobs.add([job(name="linux", hits=hits, misses=100 - hits)])
+    found = report(history)
+    assert [shown["fell"] for shown in wording.shown_jobs(found)] == [False] * 20
+    assert [shown["hits"] for shown in wording.troubled_jobs(found)] == [0]
+
+
+def test_read_only_jobs_change_no_verdict_on_the_others():
+    jobs = [job(hits=100), *[job(misses=100, may_write=False)] * 5, job(misses=100)]
+    assert list(judge(jobs))[-1] == (1, True)
 
 
 def test_rounding_hides_neither_a_miss_nor_a_hit():

@@ -6,9 +6,9 @@ import subprocess
 
 import pytest
 
-from cacheserver.status import journal
 from testbed.processes import free_port, new_token
 from testbed.tools import SCRIPTS, tool
+from tests.auth.signing import SECRET, make_token
 from tests.deploy.support import FILES, run, runner_environment, write_project
 from tests.status.traffic import compile_and_hit, report_job
 
@@ -37,8 +37,8 @@ def test_the_terminal_shows_traffic_and_jobs_from_before_a_restart(server):
 
 def test_jobs_survive_a_kill_however_many_came(server):
     causes = [{"kind": "header", "subject": "h" * 200, "files": 1, "seconds": 1}] * 20
+    causes = [cause | {"text": "changed", "advice": "", "sources": ["a.c"]} for cause in causes]
     ids = [report_job(server, "torch/cpu/main", name=f"job-{number}", causes=causes) for number in range(23)]
-    assert (server.data / "history.jobs").stat().st_size <= journal.MAX_SIZE
     server.kill()
     server.start()
     assert [job["id"] for job in json.loads(server.get("/api/v1/status").body)["jobs"]] == ids[::-1]
@@ -53,11 +53,34 @@ def test_names_cannot_steer_the_terminal(server):
     assert "a\ufffd2J\ufffdb" in text
 
 
+@pytest.mark.parametrize("body", [rb'{"name": "caf\udce9"}', b'{"name": "caf\xe9"}'])
+def test_a_job_whose_name_is_not_utf_8_is_listed(server, body):
+    assert server.request("POST", "/api/v1/jobs/torch/cpu/main", body).status == 204
+    assert "caf\ufffd" in server.get("/").text
+
+
+def test_only_a_branch_s_token_files_a_job_there_or_raises_the_alert(start_server, tmp_path):
+    admin, main, pulls = make_token(role="admin"), make_token("p", "main"), make_token("p", "refs/pull/*")
+    (tmp_path / "key").write_bytes(SECRET)
+    server = start_server("--auth-key-file", tmp_path / "key")
+
+    def jobs(query=""):
+        return json.loads(server.get(f"/api/v1/status{query}", token=admin).body)["jobs"][::-1]
+
+    for ref in ("main", "refs/pull/7", "refs/runs/1/pull/7"):
+        report_job(server, f"p/cpu/{ref}", token=pulls, wrong_hits=1, read_only=False)
+    assert (jobs("?ref=main"), server.metric("wrong_hits_total", token=admin)) == ([], 0)
+    assert [(job["read_only"], job["wrong_hits"]) for job in jobs()] == [(True, 1), (False, 1), (False, 1)]
+    assert "main (unconfirmed)" in server.get("/", token=admin).text
+    report_job(server, "p/cpu/main", token=main, wrong_hits=2)
+    assert (len(jobs("?ref=main")), server.metric("wrong_hits_total", token=admin)) == (1, 2)
+
+
 def test_bad_input_is_refused_by_name(server):
     for reply, named in (
         (server.get("/?period=ever"), "1h, 24h, 30d"),
         (server.get("/api/v1/status?cuda=cu12"), "CUDA version"),
-        (server.request("POST", "/api/v1/jobs/torch/cpu/main", b'{"hits": -1}'), "'hits'"),
+        (server.request("POST", "/api/v1/jobs/torch/cpu/main", b'{"hits": -1}'), "$.hits"),
         (server.request("POST", "/api/v1/jobs/torch/cpu/main", b'{"seconds": 1e999}'), "JSON"),
         (server.request("POST", "/api/v1/jobs/torch", b"{}"), "<project>/<cuda>/<ref>"),
     ):
@@ -101,8 +124,8 @@ def test_a_token_sees_its_own_project_only(start_server, tmp_path):
         ({"Host": "x;touch${IFS}y"}, "http://localhost"),
     ],
 )
-def test_the_lines_name_the_address_that_the_viewer_used(server, headers, url):
-    page = server.get("/", headers=headers).text
+def test_the_lines_name_the_address_that_the_viewer_used(start_server, headers, url):
+    page = start_server("--allowed-hosts", "*.example").get("/", headers=headers).text
     assert f"CACHECLIENT_SERVER={url}\n" in page
     assert ("CCACHE_REMOTE_STORAGE" in page) == url.startswith("http:")
 

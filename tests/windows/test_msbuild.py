@@ -8,7 +8,8 @@ import json
 import pytest
 
 from cacheclient.build import msbuild
-from cacheclient.launcher.names import resolve
+from cacheclient.build.home import LAUNCHER_FOLDER, Home
+from cacheclient.compile.names import LAUNCHER, resolve
 from testbed.jobs import clean_environment, run, script, write
 from testbed.tools import TOOLS, missing
 
@@ -32,7 +33,9 @@ def test_each_project_gets_a_shim_for_the_nvcc_that_it_has_chosen(tmp_path, cond
     write(tmp_path, {"p.proj": PROJECT.format(condition=condition), "own.targets": own, "home/unused": ""})
     environ = {"PATH": f"{toolkits[0]}/bin", "CUDA_PATH_V11_8": str(toolkits[1])}
     environ["ForceImportBeforeCppTargets"] = str(tmp_path / "own.targets")
-    variables = clean_environment() | msbuild.for_nvcc(tmp_path / "home", environ, ())
+    variables = clean_environment() | msbuild.for_nvcc(
+        Home(tmp_path / "home", LAUNCHER_FOLDER / LAUNCHER), environ, ()
+    )
     variables |= {"DOTNET_CLI_TELEMETRY_OPTOUT": "1", "DOTNET_CLI_HOME": str(tmp_path), "DOTNET_NOLOGO": "1"}
     variables |= {
         "DOTNET_CLI_WORKLOAD_UPDATE_NOTIFY_DISABLE": "1",

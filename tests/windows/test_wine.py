@@ -1,20 +1,13 @@
 import json
-import socket
 
 import pytest
 
 from testbed.jobs import write
-from testbed.processes import wait_for
-from tests.windows.conftest import windows_path
+from testbed.wine import windows_path
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
 SOURCES = {"src/a.c": '#include "a.h"\nint a = A;\n', "include/a.h": "#define A 1\n", ".git/unused": ""}
 OPTIONS = ["--project", "windows", "--branch", "main", "--strict"]
-
-
-def listens(port):
-    with socket.socket() as connection:
-        return connection.connect_ex(("127.0.0.1", port)) == 0
 
 
 def counts(checkout):
@@ -23,8 +16,7 @@ def counts(checkout):
     return summary["hits"], summary["misses"]
 
 
-@pytest.mark.parametrize("tool", ["ccache", "sccache"])
-def test_start_miss_hit_stop(wine, server, tmp_path, tool):
+def test_start_miss_hit_stop(wine, server, tmp_path):
     objects = []
     for name, expected in (("one", (0, 1)), ("other one", (1, 0))):
         checkout = write(tmp_path / name, SOURCES)
@@ -33,11 +25,10 @@ def test_start_miss_hit_stop(wine, server, tmp_path, tool):
             "start",
             "--format",
             "env-file",
-            "--tool",
-            tool,
             "--server",
             server.url,
             *OPTIONS,
+            "--portable-paths",
         ]
         variables = dict(line.split("=", 1) for line in wine.run(*start, cwd=checkout).stdout.splitlines())
         try:
@@ -47,9 +38,6 @@ def test_start_miss_hit_stop(wine, server, tmp_path, tool):
         finally:
             wine.run("cacheclient", "stop", "--report", "report.json", cwd=checkout, variables=variables)
         assert counts(checkout) == expected
-        if tool == "sccache":
-            port = int(variables["SCCACHE_SERVER_PORT"])
-            wait_for(lambda port=port: not listens(port), "the daemon to end")
         header = note.removeprefix("Note: including file: ").removeprefix("Z:").replace("\\", "/")
         assert checkout / header == checkout / "include/a.h"
         objects.append((checkout / "a.obj").read_bytes())

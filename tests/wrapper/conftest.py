@@ -10,7 +10,7 @@ from testbed.runner import Runner
 @pytest.fixture(scope="session")
 def shared_server(tmp_path_factory):
     """One server for most of the wrapper's tests, in which each has a project to itself."""
-    with Server(tmp_path_factory.mktemp("shared-server")) as server:
+    with Server(tmp_path_factory.mktemp("shared-server"), "--allowed-hosts", "cache.invalid") as server:
         yield server
 
 
@@ -42,9 +42,3 @@ def runner(tmp_path, gateway, project):
     runner = Runner(tmp_path / "checkout", gateway.url, project)
     yield runner
     runner.close()
-
-
-@pytest.fixture(params=["ccache", "sccache"])
-def each_tool(request, runner):
-    runner.use(request.param, {"ccache": "4.14", "sccache": "0.16"}[request.param])
-    return request.param

@@ -8,9 +8,11 @@ import socket
 import struct
 import time
 
-from cacheclient.agent.spool import CHUNK, Spool
+from cacheclient.agent.spool import Spool
+from cacheclient.link.framing import CHUNK
 from testbed.entries import sccache_key as key
 from testbed.processes import wait_for
+from testbed.tools import tool
 
 
 def test_only_the_jobs_secret_opens_it(runner):
@@ -85,6 +87,7 @@ def test_compile_time_runs_from_the_miss_or_else_the_connections_last_lookup(run
 
 
 def test_the_storage_helper_protocol(runner, shared_server, project):
+    runner.use("ccache", "4.14")
     job = runner.start()
     name, value = b"\x14" + bytes(range(20)), struct.pack("=Q", 5) + b"value"
 
@@ -107,11 +110,12 @@ def test_the_storage_helper_protocol(runner, shared_server, project):
 
 
 def test_ccache_over_http_shares_entries_with_the_helper_protocol(runner):
-    sources = runner.sources("one")
-    runner.build(sources)
+    runner.use("ccache", "4.14")
+    sources, stock = runner.sources("one"), f'{tool("ccache", "4.14")} /usr/bin/gcc -c "$1"'
+    runner.build(sources, script=stock)
     unfit_for_a_socket = runner.temporary / ("long name " * 12).strip()
     unfit_for_a_socket.mkdir()
-    assert runner.build(sources, TMPDIR=str(unfit_for_a_socket))["hits"] == 1
+    assert runner.build(sources, script=stock, TMPDIR=str(unfit_for_a_socket))["hits"] == 1
 
 
 def test_a_first_build_stops_asking_until_another_job_has_stored_something(

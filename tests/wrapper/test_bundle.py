@@ -2,6 +2,7 @@
 
 import ast
 import io
+import os
 import subprocess
 import sys
 import zipfile
@@ -11,6 +12,7 @@ import pytest
 from cacheclient import bundle
 from testbed.builds import run
 from testbed.processes import wait_for
+from testbed.runner import COMPILE, small_disk
 from testbed.tools import in_environment
 
 
@@ -34,12 +36,13 @@ def test_it_is_small_and_needs_only_the_standard_library(wrapper):
         "cacheclient",
         "cacheserver",
     }
-    modules = [name[:-3].replace("/", ".") for name in sources if not name.endswith("__.py")]
+    portable = [name for name, source in sources.items() if b'\nassert sys.platform == "win32"' not in source]
+    modules = [name[:-3].replace("/", ".") for name in portable if not name.endswith("__.py")]
     python = in_environment("python-3.8", "python")
     run([python, "-c", f"import {', '.join(modules)}"], {"PYTHONPATH": str(wrapper)}, "/")
 
 
-def test_it_caches_and_restarts_its_agent(runner, each_tool, wrapper):
+def test_it_caches_and_restarts_its_agent(runner, wrapper):
     sources = runner.sources("one")
     assert runner.build(sources, "--strict", "--local-size", "1M")["misses"] == 1
     job = runner.start()
@@ -59,7 +62,7 @@ def test_the_launchers_path_outlives_an_upgrade(runner, wrapper):
         for name in old.namelist():
             new.writestr(name, b"newer" if name == "cacheclient-digest" else old.read(name))
     wrapper.write_bytes(newer.getvalue())
-    assert launcher() == first == f"{runner.temporary}/.cache/cacheclient/bin/cacheclient-launch\n"
+    assert launcher() == first == f"{runner.temporary}/.local/share/cacheclient/bin/cacheclient-launch\n"
     assert len(list((runner.temporary / ".cache/cacheclient/wrapper").iterdir())) == 2
 
 
@@ -86,3 +89,27 @@ def test_install_makes_a_command(runner, wrapper):
     wrapper.unlink()
     command = [runner.temporary / "a b/cacheclient", "--version"]
     assert subprocess.check_output(command, env=runner.environment).startswith(b"cacheclient ")
+
+
+def test_the_build_passes_when_the_cache_folder_is_deleted_under_it(runner, wrapper):
+    script = f'rm -r "$HOME/.cache" && {COMPILE}'
+    assert runner.build(runner.sources("one"), script=script)["misses"] == 1
+
+
+def test_the_build_is_cached_when_home_is_mounted_noexec(runner, wrapper):
+    with small_disk("16m") as home:
+        run(["mount", "-o", "remount,noexec", home])
+        assert runner.build(runner.sources("one"), "--strict", HOME=str(home))["misses"] == 1
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="changing the user needs root")
+def test_a_build_that_goes_on_as_another_user_passes(runner, wrapper):
+    home, work = runner.temporary / "root", runner.temporary / "work"
+    home.mkdir(mode=0o700)
+    runner.directory = work
+    work.mkdir()
+    work.chmod(0o777)
+    script = "setpriv --reuid 65534 --regid 65534 --clear-groups env TMPDIR=/tmp sh -c "
+    script += """'"$CMAKE_C_COMPILER_LAUNCHER" gcc -c one.c && cc -c two.c'"""
+    report = runner.build(runner.sources("one", "two"), script=script, HOME=str(home))
+    assert (work / "two.o").stat().st_uid == 65534 and "2 files compiled uncached" in report["notes"][0]

@@ -1,9 +1,11 @@
 """The build succeeds, loses little, and warns once, whatever happens to the cache."""
 
+import json
 import time
 
 import pytest
 
+from testbed.delayed_link import Link
 from testbed.entries import sccache_key as key
 from testbed.processes import wait_for
 from testbed.runner import the_warning
@@ -12,7 +14,7 @@ FAULTS = {"refuse": "refused", "hang": "did not answer", 401: "401", 429: "429",
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-def test_a_fault_at_the_start(runner, each_tool, gateway, fault):
+def test_a_fault_at_the_start(runner, gateway, fault):
     gateway.set(fault)
     report = runner.build(runner.sources("a", "b", "c", "d", "e"), CACHECLIENT_TOKEN="hunter2")
     assert report["misses"] == 5
@@ -22,12 +24,12 @@ def test_a_fault_at_the_start(runner, each_tool, gateway, fault):
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-def test_a_fault_in_mid_build_and_caching_resumes(runner, each_tool, gateway, shared_server, project, fault):
+def test_a_fault_in_mid_build_and_caching_resumes(runner, gateway, shared_server, project, fault):
     before, after, *during = runner.sources("before", "after", "a", "b", "c", "d")
     shared_server.put(f"/cache/{project}/cpu/main/{key('canary')}", b"back")
     job = runner.start("--prefetch-size", "0")
     job.compile([before, after])
-    wait_for(lambda: len(gateway.seen("PUT ")) == (4 if each_tool == "ccache" else 2))
+    wait_for(lambda: len(gateway.seen("PUT ")) == 4)
     gateway.set(fault)
     job.compile(during)
     gateway.set(None)
@@ -99,14 +101,26 @@ def test_an_agent_that_cannot_load_costs_only_the_cache(runner, tmp_path):
     wait_for(runner.is_clean, timeout=10)
 
 
-def test_no_tool(runner, tmp_path):
+def test_no_stock_tool_is_needed(runner, tmp_path):
     for name in ("sh", "gcc", "as"):
         (tmp_path / name).symlink_to(f"/usr/bin/{name}")
-    report = runner.build(runner.sources("one"), PATH=str(tmp_path))
-    assert "neither ccache nor sccache" in the_warning(report)
+    sources = runner.sources("one")
+    assert [runner.build(sources, "--strict", PATH=str(tmp_path))["hits"] for _ in range(2)] == [0, 1]
+    report = runner.build(sources, "--tool", "sccache", PATH=str(tmp_path))
+    assert (report["hits"], the_warning(report)) == (1, "--tool names sccache, which is not on PATH")
+
+
+def test_a_server_that_is_too_old_costs_only_the_cache_and_is_named(runner, shared_server):
+    reply = json.dumps(
+        json.loads(shared_server.get("/api/v1/scope/app/cpu/main").body) | {"version": "0.1.0"}
+    )
+    with Link(shared_server.port) as link:
+        link.broken["GET /api/v1/scope"] = (
+            f"HTTP/1.1 200 OK\r\nContent-Length: {len(reply)}\r\n\r\n{reply}".encode()
+        )
+        report = runner.build(runner.sources("one"), "--server", link.url)
+    assert "is cacheserver 0.1.0" in the_warning(report) and "upgrade the servers first" in report["fault"]
     assert (runner.directory / "one.o").exists()
-    assert runner.client("run", "--strict", "--", "sh", "-c", ":", PATH=str(tmp_path)).returncode == 1
-    wait_for(runner.is_clean, timeout=10)
 
 
 @pytest.mark.parametrize(
@@ -118,26 +132,6 @@ def test_no_tool(runner, tmp_path):
 )
 def test_a_missing_setting_costs_only_the_cache(runner, variables, text):
     assert text in the_warning(runner.build(runner.sources("one"), **variables))
-
-
-@pytest.mark.parametrize("beside", [None, "refuse", "dead agent"])
-def test_an_sccache_daemon_that_dies(runner, gateway, beside):
-    runner.use("sccache", "0.16")
-    first, second = runner.sources("first", "second")
-    job = runner.start()
-    job.compile([first])
-    if beside == "dead agent":
-        job.agent.kill()
-    else:
-        gateway.set(beside)
-    (daemon,) = [process for process in runner.processes() if process.name() == "sccache"]
-    daemon.kill()
-    job.compile([second])
-    assert (runner.directory / "second.o").exists()
-    gateway.set(None)
-    the_warning(job.stop())
-    wait_for(runner.is_clean, timeout=10)
-    assert runner.build([second])["hits"] == 1
 
 
 def test_retries_back_off(runner, gateway):

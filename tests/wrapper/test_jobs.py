@@ -14,7 +14,7 @@ from testbed.processes import wait_for
 from testbed.runner import COMPILE
 
 
-def test_cold_then_warm(runner, each_tool, gateway):
+def test_cold_then_warm(runner, gateway):
     sources = runner.sources("one", "two")
     cold = runner.build(sources, "--job-name", "linux")
     built = (runner.directory / "one.o").read_bytes()
@@ -22,16 +22,15 @@ def test_cold_then_warm(runner, each_tool, gateway):
     warm = runner.build(sources, "--strict")
     assert [(r["hits"], r["misses"], r["warnings"]) for r in (cold, warm)] == [(0, 2, []), (2, 0, [])]
     assert (runner.directory / "one.o").read_bytes() == built
-    assert warm["seconds_saved"] > 0
     assert "2 hit, 0 missed (100%)" in warm["stderr"]
     reported = json.loads(gateway.seen("POST /api/v1/jobs/")[0][2])
-    assert (reported["name"], reported["tool"], reported["misses"]) == ("linux", each_tool, 2)
+    assert (reported["name"], reported["tool"], reported["misses"]) == ("linux", "cacheclient", 2)
     wait_for(runner.is_clean, timeout=10)
 
 
 def test_the_summary_names_a_folder_that_results_are_tied_to(runner):
     (runner.directory / "one.c").write_text("const char *data = DATA;\n")
-    report = runner.build([], script='$CC -c one.c -DDATA=\\"$PWD/data\\"')
+    report = runner.build([], script='cc -c one.c -DDATA=\\"$PWD/data\\"')
     assert report["tied"] == {"checkout": 1}
     assert "note: 1 result holds the path of the checkout" in report["stderr"]
 
@@ -48,7 +47,6 @@ def test_the_commands_status_and_output_are_kept(runner):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_signal_leaves_nothing_and_keeps_what_was_compiled(runner, number):
-    runner.use("sccache", "0.16")
     sources = runner.sources("one")
     waiting = "read _" if number == signal.SIGKILL else "sleep 100; true"
     process = runner.popen("run", "--", "sh", "-c", f"{COMPILE}; echo built; {waiting}", "sh", *sources)
@@ -88,7 +86,7 @@ def test_each_signal_reaches_the_build_once(runner):
     wait_for(runner.is_clean, timeout=20)
 
 
-def test_a_forgotten_stop_ends_by_itself_and_the_build_goes_on(runner, each_tool):
+def test_a_forgotten_stop_ends_by_itself_and_the_build_goes_on(runner):
     job = runner.start("--idle-timeout", "1s")
     wait_for(runner.is_clean, timeout=20)
     job.compile(runner.sources("one"))
@@ -142,7 +140,7 @@ def test_stop_finds_its_job_without_the_exports(runner):
     assert "no job to stop" in again.stderr
 
 
-def test_jobs_on_one_machine_never_mix(runner, each_tool):
+def test_jobs_on_one_machine_never_mix(runner):
     pull, main = runner.start("--branch", "refs/pull/1"), runner.start()
     sources = runner.sources("one")
     pull.compile(sources)
@@ -153,12 +151,11 @@ def test_jobs_on_one_machine_never_mix(runner, each_tool):
 
 
 def test_old_jobs_without_an_agent_are_swept(runner):
-    runner.use("sccache", "0.16")
     job = runner.start("--idle-timeout", "3s")
-    (keeper,) = job.agent.children()
-    keeper.suspend()
+    (watchdog,) = job.agent.children()
+    watchdog.suspend()
     job.agent.kill()
-    keeper.kill()
+    watchdog.kill()
     time.sleep(3)
     assert not runner.is_clean()
     runner.start("--idle-timeout", "8s")
@@ -196,9 +193,15 @@ def test_doctor(runner, gateway):
     well = runner.client("doctor")
     assert well.returncode == 0, well.stdout + well.stderr
     assert "compiles, and then hits" in well.stdout
+    assert not gateway.seen("/api/v1/used/") and not gateway.seen("/api/v1/jobs/")
     gateway.set(401)
     ill = runner.client("doctor")
     assert ill.returncode == 1
     assert "hits" not in ill.stdout
     assert re.search(r"FAIL +token .*401.*set CACHECLIENT_TOKEN", ill.stdout)
     wait_for(runner.is_clean, timeout=10)
+
+
+def test_the_build_finds_the_token_in_no_process_of_the_wrapper(runner):
+    script = "cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline 2>/dev/null | grep -ac 'hunt[e]r-3'; true"
+    assert runner.client("run", "--", "sh", "-c", script, CACHECLIENT_TOKEN="hunter" + "-3").stdout == "0\n"

@@ -4,9 +4,10 @@ import os
 
 import pytest
 
-from cacheclient.agent.local_cache import LocalCache
-from cacheclient.agent.offline import Offline
-from cacheclient.agent.spool import Body, Spool
+from cacheclient.agent.reads.local_cache import LocalCache
+from cacheclient.agent.reads.offline import Offline
+from cacheclient.agent.spool import Body, Spool, Traits
+from cacheclient.context.origin import Origin
 from testbed.entries import sccache_key as key
 from testbed.processes import wait_for
 from testbed.runner import the_warning
@@ -14,8 +15,8 @@ from testbed.runner import the_warning
 LAPTOP = ("--read-only", "--local-size", "1G")
 
 
-def test_it_hits_what_ci_built_and_what_it_built_itself(runner, each_tool, gateway):
-    """The header decides the object, so ccache needs the server's manifest behind the local one."""
+def test_it_hits_what_ci_built_and_what_it_built_itself(runner, gateway):
+    """The header decides the object, so the server's receipts have to stand behind the local ones."""
     (runner.directory / "one.c").write_text('#include "value.h"\nint one(void) { return VALUE; }\n')
 
     def build(value, *options):
@@ -81,22 +82,42 @@ def test_only_a_long_row_of_quick_misses_is_compiled_plainly_and_not_for_long():
 
 @pytest.fixture
 def local(tmp_path):
-    return LocalCache(tmp_path, "project", 100_000, Spool(str(tmp_path / "spool")))
+    return LocalCache(
+        tmp_path,
+        Origin("", "project", "refs/heads/main", None, None, "", False, []),
+        100_000,
+        Spool(str(tmp_path / "spool")),
+    )
 
 
 def test_the_local_cache_drops_what_was_used_longest_ago(local, tmp_path):
     for number in range(30):
-        local.put("cpu", str(number), Body(8000, [bytes(8000)]), number)
-        os.utime(tmp_path / f"local-1/project/cpu/{number}", (number, number))
+        local.put("cpu", str(number), Body(8000, [bytes(8000)], traits=Traits(number)))
+        os.utime(next(tmp_path.glob(f"local/project/*/cpu/{number}")), (number, number))
         assert local.get("cpu", "0")
     local.trim()
     kept = [number for number in range(30) if local.get("cpu", str(number))]
     assert kept == [0, *range(31 - len(kept), 30)]
     assert 10 <= len(kept) <= 12
-    assert local.get("cpu", "29").compile_ms == 29
+    assert local.get("cpu", "29")[0].traits.compile_ms == 29
 
 
 def test_a_local_file_that_is_cut_short_is_a_miss(local, tmp_path):
-    local.put("cpu", "key", Body(5, [b"entry"]), 1)
-    (tmp_path / "local-1/project/cpu/key").write_bytes(b"\0")
-    assert local.get("cpu", "key") is None
+    local.put("cpu", "key", Body(5, [b"entry"]))
+    next(tmp_path.glob("local/project/*/cpu/key")).write_bytes(b"\0")
+    assert local.get("cpu", "key") == []
+
+
+def test_the_local_cache_is_private_and_gives_a_branch_nothing_of_a_pull_requests(runner):
+    sources = runner.sources("one")
+    fork = {"CACHECLIENT_BRANCH": "", "GITHUB_ACTIONS": "true", "GITHUB_REF": "refs/heads/main"}
+    jobs = [
+        ({"CACHECLIENT_BRANCH": "refs/pull/1"}, 0),
+        (fork | {"GITHUB_EVENT_NAME": "workflow_run"}, 0),
+        ({}, 0),
+        ({"CACHECLIENT_BRANCH": "refs/pull/2"}, 1),
+    ]
+    assert [runner.build(sources, *LAPTOP, **variables)["hits"] for variables, _ in jobs] == [
+        n for _, n in jobs
+    ]
+    assert (runner.temporary / ".cache/cacheclient/local").stat().st_mode & 0o077 == 0

@@ -6,7 +6,20 @@ from graphlib import TopologicalSorter
 from testbed.tools import ROOT
 
 PACKAGE = ROOT / "client/cacheclient"
-LAYERS = ["errors", "context", "server", "launcher", "build", "agent", "job", "cli", "bundle", "__main__"]
+LAYERS = [
+    "errors",
+    "context",
+    "server",
+    "link",
+    "compile",
+    "launcher",
+    "build",
+    "agent",
+    "job",
+    "cli",
+    "bundle",
+    "__main__",
+]
 
 
 def module_name(path):

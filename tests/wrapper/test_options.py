@@ -51,7 +51,7 @@ def test_the_checkout_is_the_option_the_repository_the_workspace_or_the_working_
 
     def checkout(start, environ, **flags):
         monkeypatch.chdir(tmp_path / start)
-        return find_checkout(resolve(flags, environ), environ).relative_to(tmp_path).as_posix()
+        return find_checkout(resolve(flags, environ), environ).path.relative_to(tmp_path).as_posix()
 
     assert checkout("repository/build", github, checkout="../../given") == "given"
     assert checkout("repository/build", github) == "repository"

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from cacheclient.agent import lists
+from cacheclient.agent.reads import lists
 from testbed.entries import sccache_key as key
 from testbed.processes import wait_for
 

@@ -8,24 +8,24 @@ from cacheclient.context.options import Options
 from cacheclient.job.scope import find_scopes
 from testbed.builds import run
 from testbed.processes import wait_for
+from testbed.runner import COMPILE
 from testbed.tools import tool
 
-WITH_DEPENDENCIES = 'CCACHE_DEPEND=1 "$CMAKE_C_COMPILER_LAUNCHER" gcc -MD -c "$1"'
 
-
-@pytest.mark.parametrize("version", ["4.7.5", "4.14"])
+@pytest.mark.parametrize("version", [None, "4.7.5", "4.14"])
 def test_a_rebased_pull_request_hits_what_main_and_its_base_have_built_since(runner, gateway, version):
-    """In depend mode only a manifest leads to a result, so the pull request's must not hide the others."""
-    runner.use("ccache", version)
+    """The pull request's receipts must not hide the others, and nor must a trusted ccache's manifest."""
+    script = COMPILE
+    if version:
+        runner.use("ccache", version)
+        script = f'CCACHE_DEPEND=1 {tool("ccache", version)} /usr/bin/gcc -MD -c "$1"'
     (runner.directory / "one.c").write_text('#include "value.h"\nint one(void) { return VALUE; }\n')
 
     def hits(value, *options):
         (runner.directory / "value.h").write_text(f"#define VALUE {value}\n")
         gateway.requests.clear()
         sloppy = {"CCACHE_SLOPPINESS": "include_file_mtime,include_file_ctime"}
-        return runner.build(["one.c"], "--prefetch-size", "0", *options, script=WITH_DEPENDENCIES, **sloppy)[
-            "hits"
-        ]
+        return runner.build(["one.c"], "--prefetch-size", "0", *options, script=script, **sloppy)["hits"]
 
     pull = ("--branch", "refs/pull/7", "--base", "dev")
     assert [hits(1, *pull), hits(2), hits(3, "--branch", "dev")] == [0, 0, 0]
@@ -46,7 +46,7 @@ def test_a_master_project_hits_and_is_told_about_the_setting(runner):
     assert 'default_branch = "master"' in report["notes"][0]
 
 
-def test_share_host_compiles_host_objects_once_for_a_matrix(runner, each_tool, gateway, project):
+def test_share_host_compiles_host_objects_once_for_a_matrix(runner, gateway, project):
     (runner.directory / "kernel.cu").write_text("__global__ void kernel() {}\n")
     host = '"$CMAKE_C_COMPILER_LAUNCHER" gcc -c "$1"'
     sources = runner.sources("one")
@@ -64,11 +64,13 @@ def test_share_host_compiles_host_objects_once_for_a_matrix(runner, each_tool, g
     assert all(line.startswith(f"PUT /cache/{project}/12.6/") for line in stored)
 
 
-def test_write_only_stores_and_never_reads(runner, each_tool, gateway):
+def test_write_only_stores_and_never_reads(runner, gateway):
     sources = runner.sources("one")
     for _ in range(2):
         assert runner.build(sources * 2, "--write-only")["hits"] == 0
-    assert not gateway.seen("/api/v1/batch/")
+    assert all(
+        body.startswith(b"~receipts/") for _, _, body in gateway.seen("/api/v1/batch/")
+    )  # To add to them.
     assert {headers["Cacheserver-Unasked"] for _, headers, _ in gateway.seen("PUT ")} == {"1"}
     assert runner.build(sources)["hits"] == 1
 
@@ -84,12 +86,8 @@ def with_nvcc(runner):
     return {"PATH": f"{runner.environment['PATH']}:{tool('nvcc', '12.6').parent}"}
 
 
-def test_a_project_without_cuda_is_cpu_and_takes_its_entries_along(runner, with_nvcc):
-    sources = runner.sources("one")
-    assert runner.build(sources, "--cuda", "12.6")["misses"] == 1  # Where such a job used to store.
-    found = runner.build(sources, **with_nvcc)
-    assert (found["cuda"], found["hits"]) == ("cpu", 1)
-    assert runner.build(sources, "--cuda", "cpu")["hits"] == 1
+def test_a_project_without_cuda_is_cpu(runner, with_nvcc):
+    assert runner.build(runner.sources("one"), **with_nvcc)["cuda"] == "cpu"
 
 
 def test_the_sources_decide_whether_nvcc_names_the_scope(tmp_path, with_nvcc):

@@ -37,14 +37,10 @@ def claiming(leg, *options):
     return leg
 
 
-@pytest.mark.parametrize(
-    ("tool", "system", "options"),
-    [("ccache", "ninja", ()), ("sccache", "make", ("--run-only", "--run-id", "7"))],
-)
-def test_each_file_is_compiled_once_also_across_cuda_versions(new_leg, shared_server, tool, system, options):
+@pytest.mark.parametrize(("system", "options"), [("ninja", ()), ("make", ("--run-only", "--run-id", "7"))])
+def test_each_file_is_compiled_once_also_across_cuda_versions(new_leg, shared_server, system, options):
     legs = [new_leg(6, 1) for _ in range(2)]
     for leg, cuda in zip(legs, ("12.4", "13.0"), strict=True):
-        leg.use(tool)
         leg.begin(COMMANDS[system], *SHARE, *options, "--share-host", "--cuda", cuda)
     reports = [leg.end() for leg in legs]
     assert sum((leg.compiled() for leg in legs), Counter()) == {f"part{number}.c": 1 for number in range(6)}
@@ -89,16 +85,25 @@ def test_a_compile_that_outlasts_the_lease_is_waited_for_and_a_low_j_is_named(ne
     assert report["shared"]["seconds_waited"] < 1 or "give it -j32" in report["output"]
 
 
-def test_an_old_server_costs_only_the_sharing_and_plain_compiles_keep_to_the_slots(new_leg, shared_server):
+def test_a_server_that_refuses_claims_costs_only_the_sharing_and_plain_compiles_keep_to_the_slots(
+    new_leg, shared_server
+):
     with Link(shared_server.port) as link:
-        link.broken["POST /api/v1/claims"] = s3_error(404, "", "no route")
+        link.broken["POST /api/v1/claims"] = s3_error(503, "", "busy")
         leg = new_leg(6, 0.3, link.url)
         for number in range(3):
             (leg.directory / f"part{number}.c").write_text("// ccache:disable\n")
         report = leg.begin(["make"], *SHARE).end()
     assert (report["misses"], sum(report["uncacheable"].values()), report["warnings"]) == (3, 3, [])
     assert leg.most_at_once() == 2
-    assert "too old for --share-work" in report["output"]
+
+
+def test_the_slots_hold_while_the_cache_is_out_of_the_way(new_leg, open_gateway, shared_server):
+    gateway = open_gateway(shared_server.port)
+    gateway.set("refuse")
+    leg = new_leg(8, 0.3, gateway.url)
+    report = leg.begin(["sh", "-c", "sleep 0.5; make"], *SHARE, "--read-only").end()
+    assert (report["uncacheable"], leg.most_at_once()) == ({"the cache was out of reach": 8}, 2)
 
 
 @pytest.mark.slow
@@ -107,12 +112,17 @@ def test_a_new_agent_keeps_the_waiting_calls_to_the_slots(new_leg):
     (record,) = leg.temporary.glob("cacheclient-jobs*/*/job-1.json")
     psutil.Process(json.loads(record.read_text())["pid"]).kill()
     leg.end()
-    assert len(leg.objects()) == 8 and leg.most_at_once() <= 4
+    assert len(leg.objects()) == 8 and leg.most_at_once() == 2
 
 
 def test_parallelism_is_raised_only_where_nobody_chose_it_and_only_for_the_job():
     options = Options(share_work=True, compile_slots=2)
-    for chosen in ({"MAKEFLAGS": "-k -j3"}, {"CMAKE_BUILD_PARALLEL_LEVEL": "3"}, {"MAX_JOBS": "3"}):
+    for chosen in (
+        {"MAKEFLAGS": "-k -j3"},
+        {"CMAKE_BUILD_PARALLEL_LEVEL": "3"},
+        {"MAX_JOBS": "3"},
+        {"CC": "/usr/bin/gcc"},
+    ):
         assert parallelism.raised(options, chosen) == parallelism.lowered(chosen) == {}
     assert parallelism.raised(Options(), {}) == {}
     during = parallelism.raised(options, {"MAKEFLAGS": "-k"})

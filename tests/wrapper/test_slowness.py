@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from cacheclient.agent.account import ALLOWANCE, CEILING, Account
-from cacheclient.agent.transfer import Transfer
+from cacheclient.agent.reads.transfer import Transfer
 from cacheserver.protocol import batch
 from testbed.delayed_link import Link
 from testbed.entries import noise
@@ -43,6 +43,15 @@ def test_on_a_slow_link_only_entries_that_pay_are_fetched(runner, gateway, store
     )
     assert 2 < report["seconds_lost"] < 15  # Fetching one cheap entry takes 26 s.
     assert not gateway.seen("PUT ")
+
+
+def test_a_result_that_was_too_slow_to_fetch_is_not_uploaded_again(runner, gateway):
+    sources = runner.large_sources(1, 4 << 20)
+    runner.build(sources, "--drain-timeout", "60s")
+    gateway.requests.clear()
+    gateway.rate = 50e3
+    report = runner.build(sources, "--prefetch-size", "0")
+    assert report["misses"] == 1 and not gateway.seen("/~result/")
 
 
 def test_a_slow_server_is_not_asked_once_that_has_cost_too_much(runner, gateway, store):

@@ -46,7 +46,7 @@ def mint(server, project, *globs):
     return new_token(server.directory / "key", "--project", project, *writes)
 
 
-def test_the_token_reaches_only_the_server(runner, each_tool, guarded, project):
+def test_the_token_reaches_only_the_server(runner, guarded, project):
     token = mint(guarded, project, "main")
     process = runner.popen("run", "--strict", "--", "sh", "-c", "echo ready; read _", CACHECLIENT_TOKEN=token)
     assert process.stdout.readline() == "ready\n"
@@ -61,7 +61,7 @@ def test_the_token_reaches_only_the_server(runner, each_tool, guarded, project):
     assert not [text for text in (*visible, output) if token.encode() in text]
 
 
-def test_a_read_only_token_is_quiet(runner, each_tool, guarded, gateway, project):
+def test_a_read_only_token_is_quiet(runner, guarded, gateway, project):
     old, new = runner.sources("old", "new")
     runner.build([old], CACHECLIENT_TOKEN=mint(guarded, project, "main"))
     gateway.requests.clear()
@@ -151,7 +151,7 @@ def tls_gateway(shared_server, open_gateway, tmp_path):
     return open_gateway(shared_server.port, context)
 
 
-def test_https_with_a_private_ca(runner, each_tool, tls_gateway, tmp_path):
+def test_https_with_a_private_ca(runner, tls_gateway, tmp_path):
     sources = runner.sources("one")
     runner.environment["CACHECLIENT_SERVER"] = tls_gateway.url
     assert "--ca-file" in runner.build(sources)["fault"]

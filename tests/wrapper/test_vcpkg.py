@@ -108,7 +108,7 @@ def test_a_large_package_passes_through_little_memory(runner, gateway, shared_se
         if (
             method == "PUT"
         ):  # A package that took no time to build would not be worth the wait on a busy machine.
-            (path,) = {line.split()[1] for line, _, _ in gateway.requests if re.match("PUT [^~]*$", line)}
+            (path,) = {line.split()[1] for line, _, _ in gateway.requests if re.match("PUT .*/~vcpkg/", line)}
             shared_server.put(path, package, headers={COMPILE_MS_HEADER: "600000"})
 
 

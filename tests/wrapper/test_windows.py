@@ -6,6 +6,7 @@ import pytest
 
 from cacheclient.job.exports import render
 from testbed.processes import wait_for
+from testbed.wine import windows_path
 from tests.windows.conftest import wine  # noqa: F401
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
@@ -25,12 +26,15 @@ def test_ccache_talks_through_named_pipes(wine, server, tmp_path):  # noqa: F811
     (tmp_path / "a.c").write_text(
         "const int a[] = {" + ",".join(str(n * n % 99991) for n in range(90000)) + "};\n"
     )
-    (tmp_path / "build.cmd").write_bytes(
-        b'@"%CLToolPath%\\cl.exe" /nologo /c a.c && type "%CACHECLIENT_BUILD%\\host.conf"\r\n'
-    )
-    command = ["cacheclient", "run", "--server", server.url, "--strict", "--report", "report.json", "--"]
+    (tmp_path / "build.cmd").write_bytes(b'@"%TOOL%" cl /nologo /c a.c && type "%CCACHE_CONFIGPATH%"\r\n')
+    command = ["cacheclient", "run", "--server", server.url, "--strict", "--report", "report.json"]
+    command += ["--tool", "ccache", "--trust-tool", "--no-wrap-compilers", "--", "build.cmd"]
+    variables = {"TOOL": windows_path(wine.bin / "ccache.exe")}
     for hits in (0, 1):
-        assert "remote_storage = crsh:cacheclient-" in wine.run(*command, "build.cmd", cwd=tmp_path).stdout
+        assert (
+            "remote_storage = crsh:cacheclient-"
+            in wine.run(*command, cwd=tmp_path, variables=variables).stdout
+        )
         assert json.loads((tmp_path / "report.json").read_text())["hits"] == hits
 
 

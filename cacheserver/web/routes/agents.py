@@ -1,4 +1,4 @@
-"""The routes by which the wrapper's agent learns of its scope, and says which prefetched entries it used."""
+"""The routes by which the wrapper's agent learns of its scope, and says which entries it used."""
 
 import asyncio
 
@@ -58,16 +58,15 @@ class AgentRoutes:
         ):
             raise BadRequestError(f"hits must be a list of up to {batch.MAX_KEYS} keys")
         if type(misses) is not int or not 0 <= misses <= _MAX_REPORTED_MISSES or tool not in TOOLS.values():
-            raise BadRequestError("misses must be a whole number, and tool one of ccache, sccache and other")
+            tools = ", ".join(dict.fromkeys(TOOLS.values()))
+            raise BadRequestError(f"misses must be a whole number, and tool one of {tools}")
         visit, forms = Visit(), list(map(key_form, keys))
         for start in range(0, len(keys), KEYS_PER_TURN):
             some = slice(start, start + KEYS_PER_TURN)
             for form, answers in zip(
                 forms[some], await self._reader.find_all(chain, keys[some]), strict=True
             ):
-                if hit := self._reader.locate(chain, answers):
-                    hit.tier = "prefetch"
-                    self._reader.count_hit(chain, form, hit, visit)
+                self._reader.count_used(chain, form, answers, visit)
             await asyncio.sleep(0)
         if misses:
             self._accounting.missed(chain, tool, misses)

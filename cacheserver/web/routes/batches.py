@@ -13,11 +13,11 @@ from cacheserver.protocol import batch
 from cacheserver.replica.reading import Answer, Hit, Reader
 from cacheserver.telemetry.metrics import Metrics
 from cacheserver.web.access import Access
-from cacheserver.web.bodies import read_body
+from cacheserver.web.bodies import read_body, takes_zstd
 from cacheserver.web.routing import Route
 from cacheserver.web.sending import STREAM_MEMORY, WRITE_SIZE, Sender
 
-_CONTENT_TYPE = "application/octet-stream"
+CONTENT_TYPE = "application/octet-stream"
 _KEY_MEMORY = 400  # A key in the request, and decoded.
 _FEW_KEYS = 64
 
@@ -28,7 +28,8 @@ def routes(access: Access, reader: Reader, sender: Sender, metrics: Metrics) -> 
         keys = batch.decode_keys(await read_body(request, batch.MAX_REQUEST_BYTES))
         prefetch = _switch(request, "prefetch")
         reply = _Reply(request, chain, grant, sender, metrics)
-        answers = reader.read_many(chain, keys, prefetch=prefetch, on_wait=reply.keep_posted)
+        zstd = takes_zstd(request.headers.get("Accept-Encoding"))
+        answers = reader.read_many(chain, keys, prefetch=prefetch, takes_zstd=zstd, on_wait=reply.keep_posted)
         # Memory for a long reply is taken first, so that a lack of it is a refusal and not a cut reply.
         is_long = prefetch or len(keys) > _FEW_KEYS
         with reply.reserving(STREAM_MEMORY + len(keys) * _KEY_MEMORY if is_long else 0):
@@ -39,6 +40,12 @@ def routes(access: Access, reader: Reader, sender: Sender, metrics: Metrics) -> 
         return await reply.finish()
 
     return [Route("POST", "/api/v1/batch/*", read_batch)]
+
+
+def frame_of(index: int, hit: Hit) -> bytes:
+    return batch.FRAME.pack(
+        index, hit.position + batch.ZSTD * hit.zstd, hit.found.record.compile_ms, hit.size
+    )
 
 
 def _switch(request: web.BaseRequest, name: str) -> bool:
@@ -55,7 +62,7 @@ class _Reply:
         self._sender = sender
         self._holding = partial(sender.holding, chain, grant)
         self._bytes_out = metrics.bytes_out
-        self._stream = web.StreamResponse(headers={"Content-Type": _CONTENT_TYPE})
+        self._stream = web.StreamResponse(headers={"Content-Type": CONTENT_TYPE})
         self._parts = [batch.MAGIC]
         self._size = 0  # Of the entries among the parts.
         self._is_reserved = False
@@ -71,8 +78,7 @@ class _Reply:
         if not hit:
             self._parts.append(batch.FRAME.pack(index, batch.SKIPPED if is_skipped else batch.MISSING, 0, 0))
             return None
-        record = hit.found.record
-        self._parts.append(batch.FRAME.pack(index, hit.position, record.compile_ms, record.content.size))
+        self._parts.append(frame_of(index, hit))
         if not isinstance(hit.body, bytes) or len(hit.body) > WRITE_SIZE:
             return hit
         self._parts.append(hit.body)
@@ -105,7 +111,7 @@ class _Reply:
 
     async def finish(self) -> web.StreamResponse:
         if not self._stream.prepared:
-            return web.Response(body=self._take(), content_type=_CONTENT_TYPE)
+            return web.Response(body=self._take(), content_type=CONTENT_TYPE)
         with contextlib.suppress(ConnectionError):
             await self._stream.write_eof(self._take())
         return self._stream

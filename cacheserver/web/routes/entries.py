@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Mapping
-from functools import lru_cache
 
 from aiohttp import web
 
@@ -26,7 +25,7 @@ from cacheserver.replica.writing import Upload
 from cacheserver.settings.projects import BARE_PROJECT
 from cacheserver.telemetry.metrics import Metrics
 from cacheserver.web.access import Access
-from cacheserver.web.bodies import read_body
+from cacheserver.web.bodies import read_body, takes_zstd
 from cacheserver.web.replies import text_reply, wrong_method
 from cacheserver.web.sending import WRITE_SIZE, Sender
 from cacheserver.web.uploads import Uploads
@@ -99,11 +98,11 @@ class EntryRoutes:
         chain, key, form = target
         if "content-range" in headers:
             raise BadRequestError("an entry is stored whole: send it in one PUT, without Content-Range")
-        claim = headers.get(batch.COMPILE_MS_HEADER.lower())
-        if claim is not None and not (claim.isascii() and claim.isdigit() and len(claim) < 19):
+        reported = headers.get(batch.COMPILE_MS_HEADER.lower())
+        if reported is not None and not (reported.isascii() and reported.isdigit() and len(reported) < 19):
             raise BadRequestError(f"{batch.COMPILE_MS_HEADER} must be a whole number of milliseconds")
         was_asked = batch.UNASKED_HEADER.lower() not in headers
-        upload = Upload(grant.writer, int(claim) if claim else None, was_asked)
+        upload = Upload(grant.writer, int(reported) if reported else None, was_asked)
         try:
             _require_write(grant, chain)
             self._writer.check_room(chain)
@@ -116,7 +115,7 @@ class EntryRoutes:
         except RequestError:
             # The compile ran all the same. An agent reports such misses itself, and a sccache that may
             # not write has been counted at its 404.
-            counted = claim is not None or (form == "sccache" and not grant.writes(chain.scopes[0]))
+            counted = reported is not None or (form == "sccache" and not grant.writes(chain.scopes[0]))
             if form in ("ccache", "sccache") and not counted:
                 self._accounting.unstored(chain, form, visit)
             raise
@@ -141,7 +140,7 @@ class EntryRoutes:
         self, request: web.BaseRequest, target: Target, grant: Grant, visit: Visit
     ) -> web.StreamResponse:
         chain, key, form = target
-        hit = await self._reader.read(chain, key, zstd=_takes_zstd(request.headers.get("Accept-Encoding")))
+        hit = await self._reader.read(chain, key, zstd=takes_zstd(request.headers.get("Accept-Encoding")))
         if not hit:
             if request.method == "HEAD":
                 self._accounting.probed(chain, key)
@@ -204,12 +203,3 @@ def _require_write(grant: Grant, chain: Chain) -> None:
     if not grant.writes(scope := chain.scopes[0]):
         who = "this token" if grant.writer else "a request without a token"
         raise ForbiddenError(f"{who} may not write {scope.ref} of project {scope.project}")
-
-
-@lru_cache(maxsize=64)
-def _takes_zstd(accept_encoding: str | None) -> bool:
-    for choice in (accept_encoding or "").lower().replace(" ", "").split(","):
-        name, _, quality = choice.partition(";q=")
-        if name == "zstd":
-            return not quality or bool(quality.strip("0."))
-    return False

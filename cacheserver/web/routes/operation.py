@@ -20,6 +20,8 @@ from cacheserver.web.bodies import read_json
 from cacheserver.web.replies import text_reply
 from cacheserver.web.routing import Route
 
+PROBE_PATHS = "/healthz", "/readyz"
+
 _PURGE_FIELDS = ("project", "cuda", "ref", "key", "writer")
 
 

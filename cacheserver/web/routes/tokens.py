@@ -5,7 +5,7 @@ from typing import Any
 
 from aiohttp import web
 
-from cacheserver.auth.gate import Gate
+from cacheserver.auth.authenticator import Authenticator
 from cacheserver.auth.minting import Mint
 from cacheserver.auth.rules import MAX_JOB_SECONDS, OidcRule
 from cacheserver.auth.tokens import Token
@@ -18,8 +18,8 @@ _DEFAULT_SECONDS = 6 * 3600
 _MAX_BODY_SIZE = 32 << 10  # Anyone may send one. An ID token that lists many groups is the largest.
 
 
-def routes(gate: Gate, rules: Mapping[str, tuple[OidcRule, ...]]) -> list[Route]:
-    mint = Mint(gate, rules)
+def routes(authenticator: Authenticator, rules: Mapping[str, tuple[OidcRule, ...]]) -> list[Route]:
+    mint = Mint(authenticator, rules)
 
     async def exchange(request: web.BaseRequest, _: str) -> web.StreamResponse:
         body = await read_json(request, _MAX_BODY_SIZE)
@@ -28,7 +28,7 @@ def routes(gate: Gate, rules: Mapping[str, tuple[OidcRule, ...]]) -> list[Route]
 
     async def derive(request: web.BaseRequest, _: str) -> web.StreamResponse:
         authorization = request.headers.get("Authorization")
-        gate.check(authorization, None)  # Before a stranger's body is read.
+        authenticator.check(authorization, None)  # Before a stranger's body is read.
         body = await read_json(request, _MAX_BODY_SIZE)
         project, ref = normalise_project(_text(body, "project")), normalise_ref(_text(body, "ref"))
         ttl = body.get("ttl", _DEFAULT_SECONDS)

@@ -1,12 +1,11 @@
 """The agent's process: `python -m cacheclient.agent FOLDER`.
 
-Its set-up, the token included, comes as one JSON line on standard input, and it answers with one. It ends
+Its set-up, the token included, comes as one frame on standard input, and it answers with one. It ends
 the job by itself when the job's owner has ended, its folder has gone, or it has been idle for too long.
 """
 
 from __future__ import annotations
 
-import json
 import os
 import signal
 import sys
@@ -17,10 +16,12 @@ from pathlib import Path
 
 from cacheclient.agent import folders
 from cacheclient.agent.heartbeat import Heartbeat
-from cacheclient.agent.messages import Finish, Ready, Setup, to_json
+from cacheclient.agent.messages import Finish, Setup
 from cacheclient.agent.service import Agent
 from cacheclient.agent.threads import spawn
 from cacheclient.context import processes
+from cacheclient.link.framing import frame, read_frame, record_in
+from cacheclient.server.credentials import hide_memory
 
 _ABANDONED_DRAIN = 5.0
 _LOOK_EVERY = 0.1
@@ -32,8 +33,14 @@ def main(folder: Path) -> None:
     signalled = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: spawn(signalled.set))
-    if line := sys.stdin.buffer.readline():
-        _serve(folder, Setup.decode(json.loads(line)), signalled)
+    try:
+        setup = record_in(read_frame(sys.stdin.buffer.read))
+    except ConnectionError:  # The wrapper has gone.
+        pass
+    else:
+        if setup.credentials.is_secret:
+            hide_memory()
+        _serve(folder, setup, signalled)
     folders.stop_daemons(folder)
     _leave(folder)
 
@@ -48,16 +55,15 @@ def _serve(folder: Path, setup: Setup, signalled: threading.Event) -> None:
     agent = Agent(folder, setup, dismissed)
     heartbeat = Heartbeat(folder, setup, agent.handover)
     if setup.handover:
-        folders.update_record(folder, pid=os.getpid())
+        folders.update_state(folder, pid=os.getpid())
     agent.open()
-    print(
-        json.dumps(to_json(Ready(agent.port, os.getpid(), agent.addresses, agent.packages_url))), flush=True
-    )
+    sys.stdout.buffer.write(frame(agent.ready))
+    sys.stdout.buffer.flush()
     spawn(_sweep)
-    while not signalled.wait(_LOOK_EVERY) and not _is_abandoned(folder, setup, agent.shared.last_call):
+    while not signalled.wait(_LOOK_EVERY) and not _is_abandoned(folder, setup, agent.last_call):
         agent.make_room()
         agent.mind_bypass()
-    agent.finish(Finish(_ABANDONED_DRAIN, insists=True))
+    agent.ending.finish(Finish(_ABANDONED_DRAIN, insists=True))
     heartbeat.stop()
 
 

@@ -1,4 +1,4 @@
-"""Job folders: one for each job, private to the user, with the record that lets another process stop it."""
+"""Job folders: one for each job, private to the user, with the state by which another process stops it."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from typing import Any
 from cacheclient.errors import AgentError
 
 JOB_VARIABLE = "CACHECLIENT_JOB"
-_RECORD = "job-1.json"  # The 1 is the record's version.
+_STATE = "job-1.json"  # The 1 is the file's version.
 LOG = "agent.log"
 _DAY = 86400
 
@@ -40,30 +40,30 @@ def new_folder() -> Path:
     return Path(tempfile.mkdtemp(prefix="", dir=jobs_root()))
 
 
-def write_record(folder: Path, record: Mapping[str, Any]) -> None:
+def write_state(folder: Path, state: Mapping[str, Any]) -> None:
     """A reader never sees half of it."""
-    draft = folder / f"{_RECORD}.{os.getpid()}"
-    draft.write_text(json.dumps(record))
-    os.replace(draft, folder / _RECORD)
+    draft = folder / f"{_STATE}.{os.getpid()}"
+    draft.write_text(json.dumps(state))
+    os.replace(draft, folder / _STATE)
 
 
-def update_record(folder: Path, **fields: Any) -> None:
-    if record := read_record(folder):
+def update_state(folder: Path, **fields: Any) -> None:
+    if state := read_state(folder):
         with suppress(OSError):
-            write_record(folder, {**record, **fields})
+            write_state(folder, {**state, **fields})
 
 
-def read_record(folder: Path) -> dict[str, Any] | None:
+def read_state(folder: Path) -> dict[str, Any] | None:
     try:
-        return dict(json.loads((folder / _RECORD).read_text()))
+        return dict(json.loads((folder / _STATE).read_text()))
     except (OSError, ValueError, TypeError):
         return None
 
 
-def records() -> Iterator[tuple[Path, dict[str, Any]]]:
+def states() -> Iterator[tuple[Path, dict[str, Any]]]:
     for folder in jobs_root().iterdir():
-        if record := read_record(folder):
-            yield folder, record
+        if state := read_state(folder):
+            yield folder, state
 
 
 def set_bypass(folder: Path, is_on: bool) -> None:
@@ -77,11 +77,11 @@ def set_bypass(folder: Path, is_on: bool) -> None:
 
 
 def stop_daemons(folder: Path) -> None:
-    """From here on launchers compile plainly, and no `stop` or keeper finds the job. Safe to repeat."""
+    """From here on launchers compile plainly, and no `stop` or watchdog finds the job. Safe to repeat."""
     from cacheclient import build  # The agent seldom needs it.
 
     build.stop(folder)
-    (folder / _RECORD).unlink(missing_ok=True)
+    (folder / _STATE).unlink(missing_ok=True)
 
 
 def erase(folder: Path) -> None:
@@ -96,9 +96,9 @@ def sweep() -> None:
     """Removes what old jobs have left when they lost both their agent and their `stop`."""
     for folder in jobs_root().iterdir():
         with suppress(OSError):  # Another job may be sweeping too.
-            record: dict[str, Any] = read_record(folder) or {"options": {"idle_timeout": _DAY}, "port": 0}
+            state: dict[str, Any] = read_state(folder) or {"options": {"idle_timeout": _DAY}, "port": 0}
             idle = time.time() - folder.stat().st_mtime
-            if idle > record["options"]["idle_timeout"] and not listens(record["port"]):
+            if idle > state["options"]["idle_timeout"] and not listens(state["port"]):
                 stop_daemons(folder)
                 erase(folder)
 

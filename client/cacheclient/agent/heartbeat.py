@@ -1,8 +1,7 @@
-"""The agent's side of `job.keeper`: it keeps a keeper running, and shows it that the agent is alive."""
+"""The agent's side of `job.watchdog`: it keeps a watchdog running, and shows it that the agent is alive."""
 
 from __future__ import annotations
 
-import json
 import os
 import subprocess
 import threading
@@ -11,27 +10,28 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from cacheclient.agent.messages import Handover, Setup, to_json
+from cacheclient.agent.messages import Handover, Setup
 from cacheclient.agent.threads import spawn
 from cacheclient.context.installation import start_module
+from cacheclient.link.framing import frame
 
 _BEAT_EVERY = 0.2
-_MAX_KEEPERS = 10
+_MAX_WATCHDOGS = 10
 
 
 class Heartbeat:
     def __init__(self, folder: Path, setup: Setup, handover: Callable[[], Handover]) -> None:
         self._folder, self._setup, self._handover = folder, setup, handover
-        self._keeper: subprocess.Popen[bytes] | None = None
-        self._keepers_left = _MAX_KEEPERS
+        self._watchdog: subprocess.Popen[bytes] | None = None
+        self._watchdogs_left = _MAX_WATCHDOGS
         self._lock = threading.Lock()
         self._beat()
         spawn(self._run)
 
     def stop(self) -> None:
         with self._lock:
-            self._keepers_left = 0
-            self._end_keeper()
+            self._watchdogs_left = 0
+            self._end_watchdog()
 
     def _run(self) -> None:
         while True:
@@ -43,28 +43,30 @@ class Heartbeat:
         messages: list[object] = [handover]
         try:
             with self._lock:
-                if self._keeper is None and self._keepers_left:
-                    self._keepers_left -= 1
-                    self._keeper = start_module(
-                        "cacheclient.job.keeper",
+                if self._watchdog is None and self._watchdogs_left:
+                    self._watchdogs_left -= 1
+                    self._watchdog = start_module(
+                        "cacheclient.job.watchdog",
                         self._folder,
+                        str(os.getpid()),
+                        *["--secret"] * self._setup.credentials.is_secret,
                         stdin=subprocess.PIPE,
                         stdout=subprocess.DEVNULL,
                         stderr=subprocess.DEVNULL,
                         pass_fds=list(handover.sockets.values()),
                     )
-                    messages = [os.getpid(), self._setup, handover]
-                keeper = self._keeper
-            if keeper and keeper.stdin:
-                keeper.stdin.write("".join(json.dumps(to_json(item)) + "\n" for item in messages).encode())
-                keeper.stdin.flush()
-        except OSError:  # The keeper has died, or could not start. The next beat starts another.
+                    messages = [self._setup, handover]
+                watchdog = self._watchdog
+            if watchdog and watchdog.stdin:
+                watchdog.stdin.write(b"".join(map(frame, messages)))
+                watchdog.stdin.flush()
+        except OSError:  # The watchdog has died, or could not start. The next beat starts another.
             with self._lock:
-                self._end_keeper()
+                self._end_watchdog()
 
-    def _end_keeper(self) -> None:
-        if self._keeper:
+    def _end_watchdog(self) -> None:
+        if self._watchdog:
             with suppress(OSError):
-                self._keeper.kill()
-            self._keeper.wait()
-            self._keeper = None
+                self._watchdog.kill()
+            self._watchdog.wait()
+            self._watchdog = None

@@ -1,19 +1,17 @@
-"""What the wrapper and its agent tell each other, as typed records that travel as JSON."""
+"""What the wrapper and its agent tell each other."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from cacheclient.context.options import Options
 from cacheclient.context.origin import Origin
 from cacheclient.server.credentials import Credentials
 
-T = TypeVar("T")
 
-
-class Books(NamedTuple):
+class Totals(NamedTuple):
     """What an agent has counted so far."""
 
     counts: dict[str, int]
@@ -27,18 +25,21 @@ class Books(NamedTuple):
 class Handover(NamedTuple):
     """What the successor of an agent takes over, beside the queue's files."""
 
-    port: int
-    sockets: dict[str, int]  # The listeners' file descriptors, by name. Windows opens them anew.
+    ports: dict[str, int]  # The listeners on loopback, by name.
+    sockets: dict[str, int]  # All listeners' file descriptors, by name. Windows opens them anew.
     pipe_prefix: str
-    books: Books
+    totals: Totals
 
     @staticmethod
     def first() -> Handover:
-        return Handover(0, {}, f"cacheclient-{os.urandom(8).hex()}", Books({}, {}))
+        return Handover({}, {}, f"cacheclient-{os.urandom(8).hex()}", Totals({}, {}))
 
-    @staticmethod
-    def decode(data: Any) -> Handover:
-        return from_json(Handover, data)._replace(books=from_json(Books, data["books"]))
+
+class Scopes(NamedTuple):
+    """The CUDA versions in a job's scopes, as far as they can be told before the build."""
+
+    job: str  # The one that the summary names, unless an nvcc of another version runs.
+    host: str  # For all but nvcc.
 
 
 class Setup(NamedTuple):
@@ -47,44 +48,23 @@ class Setup(NamedTuple):
     options: Options
     origin: Origin
     credentials: Credentials
-    secret: str  # What the tools and the wrapper must present to the agent.
-    tool: str
-    storage_helper: bool  # Whether the tool speaks ccache's storage-helper protocol.
-    kind: str  # A digest of the job's name and command, by which it guesses its prefetch list.
-    cuda_versions: list[str]  # The job's own, and then the other one, if nvcc's and host objects part.
+    secret: str  # What the launchers, the tools and the wrapper must present to the agent.
+    scopes: Scopes
     owner: int  # The process whose end is the job's end, or 0.
+    kind: str = ""  # A digest of the job's name and command, by which it guesses its prefetch list.
+    storage_helper: bool = False  # Whether a ccache will speak its storage-helper protocol.
     is_detached: bool = False  # Whether it outlives the wrapper's command, and so can be forgotten.
-    former_cuda: str = ""  # One of `cuda_versions`, which is read when the job's own misses.
-    tool_version: str = ""
+    is_counted: bool = True  # Whether the server hears of the job's hits and misses.
     handover: Handover | None = None
-
-    @staticmethod
-    def decode(data: Any) -> Setup:
-        return from_json(Setup, data)._replace(
-            options=from_json(Options, data["options"]),
-            origin=from_json(Origin, data["origin"]),
-            credentials=from_json(Credentials, data["credentials"]),
-            handover=data["handover"] and Handover.decode(data["handover"]),
-        )
-
-
-class Addresses(NamedTuple):
-    """Where the agent serves one chain: one of each for every scope, in the chain's order."""
-
-    urls: list[str]
-    helpers: list[str]  # Empty when the tool has to use HTTP.
 
 
 class Ready(NamedTuple):
-    port: int
+    address: str | int  # Of the private socket.
+    port: int  # For HTTP.
     pid: int
-    addresses: dict[str, Addresses]  # By CUDA version.
+    urls: list[str]  # For the stock tools: one for each position in the chain.
+    helpers: list[str]  # The same for ccache's storage-helper protocol, or none.
     packages_url: str
-
-    @staticmethod
-    def decode(data: Any) -> Ready:
-        addresses = {cuda: from_json(Addresses, item) for cuda, item in data["addresses"].items()}
-        return from_json(Ready, data)._replace(addresses=addresses)
 
 
 class Cause(NamedTuple):
@@ -95,24 +75,29 @@ class Cause(NamedTuple):
     text: str
     files: int
     seconds: float
+    advice: str = ""
+    sources: Sequence[str] = ()  # The costliest few.
 
 
 class JobReport(NamedTuple):
     """A finished job, as the server's status page takes it."""
 
     name: str
-    tool: str
     hits: int
     misses: int
     uncacheable: int
     errors: int
     seconds: float
+    tool: str = "cacheclient"
     seconds_saved: float = 0
     write_only: bool = False
-    wrong_hits: int = 0  # Found by --verify.
+    wrong_hits: int = 0  # Found by --verify,
+    wrong: Sequence[str] = ()  # and a sentence on each.
     host_hits: int = 0  # The part that went to the cpu scope, in a job that has another.
     host_misses: int = 0
     host_seconds_saved: float = 0
+    device_reused: int = 0
+    device_seconds_saved: float = 0
     shared: int = 0
     seconds_waited: float = 0
     causes: Sequence[Cause] = ()
@@ -120,18 +105,32 @@ class JobReport(NamedTuple):
     plain: Sequence[Cause] = ()  # Why compiles were uncacheable.
     bases: Sequence[str] = ()  # The rest of the job's chain.
 
+    def as_json(self) -> Mapping[str, object]:
+        lists = ("causes", "costliest", "plain")
+        return {
+            **self._asdict(),
+            **{name: [each._asdict() for each in getattr(self, name)] for name in lists},
+        }
+
+
+class Ping(NamedTuple):
+    """The reply is None."""
+
+
+class Check(NamedTuple):
+    """The reply is a Status, once the server has answered the agent's first request or has failed to."""
+
 
 class Finish(NamedTuple):
+    """The reply is a Status."""
+
     drain_timeout: float
     insists: bool = False  # Whether uploads get all of that time, even if the job has not saved as much.
     report: JobReport | None = None
 
-    @staticmethod
-    def decode(data: Any) -> Finish:
-        report = data["report"] and from_json(JobReport, data["report"])
-        if report:
-            report = report._replace(plain=[from_json(Cause, cause) for cause in report.plain])
-        return from_json(Finish, data)._replace(report=report)
+
+class Exit(NamedTuple):
+    """The agent erases the job's folder, and never replies."""
 
 
 class Transfers(NamedTuple):
@@ -154,13 +153,13 @@ class Sharing(NamedTuple):
     seconds_waited: float  # With slots idle, in the job's wall time.
     slots: int
     most_calls: int  # That were open at once.
-    is_supported: bool
 
 
 class Status(NamedTuple):
     """The agent's part of the summary."""
 
     ref: str  # The server may have named another than the job did.
+    cuda: str
     chain: list[str]  # Empty if the server never answered.
     errors: dict[str, int]
     default_branch: str = ""
@@ -178,29 +177,3 @@ class Status(NamedTuple):
     page: str = ""  # The URL of the job's page on the server.
     refusal: str = ""  # Why the OIDC token bought nothing.
     sharing: Sharing | None = None
-
-    @staticmethod
-    def decode(data: Any) -> Status:
-        sharing = data.get("sharing")
-        return from_json(Status, data)._replace(
-            sharing=sharing and from_json(Sharing, sharing),
-            transfers=from_json(Transfers, data["transfers"]),
-            causes=[from_json(Cause, cause) for cause in data.get("causes", [])],
-        )
-
-
-def to_json(value: Any) -> Any:
-    """Turns records, however they are nested, into what `json` can write."""
-    if hasattr(value, "_asdict"):
-        value = value._asdict()
-    if isinstance(value, dict):
-        return {name: to_json(item) for name, item in value.items()}
-    if isinstance(value, list):
-        return [to_json(item) for item in value]
-    return value
-
-
-def from_json(record: type[T], data: Any) -> T:
-    """The reverse of `to_json`, one level deep. Fields of another version are left out."""
-    fields = getattr(record, "_fields")  # noqa: B009
-    return record(**{name: item for name, item in data.items() if name in fields})

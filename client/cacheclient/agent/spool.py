@@ -15,22 +15,21 @@ import shutil
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
+from enum import Enum, auto
 from queue import SimpleQueue
-from typing import Callable
+from typing import Callable, NamedTuple
 
 from cacheclient.agent.account import worth
 from cacheclient.agent.threads import spawn
+from cacheclient.link.framing import CHUNK, Read, read_chunks
 from cacheserver.protocol.units import format_size
 
-CHUNK = 256 << 10
 HEAD = 4
 RESERVE = 512 << 20
 _MEMORY_FIRST = 24 << 20  # For small hits: writing, reading and removing a file costs more than all else.
 _MEMORY_FOR_PREFETCH, _MEMORY_FOR_UPLOADS, _MEMORY = 32 << 20, 56 << 20, 64 << 20
 _OVERHEAD = 1024  # Counted for each entry in memory.
 _BLOCK = 4096
-
-Read = Callable[[int], bytes]
 
 
 class SpoolError(Exception):
@@ -41,17 +40,36 @@ class NoRoomError(SpoolError):
     """There is no room for an entry, and none of it has been read."""
 
 
+class Traits(NamedTuple):
+    compile_ms: int = 0
+    is_zstd: bool = False  # The bytes are a zstd frame of the entry.
+    is_result: bool = True  # It is no manifest, and none of the launcher's receipts or pieces.
+
+
+class Source(Enum):
+    QUEUE = auto()
+    LOCAL = auto()
+    PREFETCH = auto()
+    LOOKUP = auto()
+
+
 class Body:
     """An entry. Its room is given back with the last reference, so a reader never races with a remover."""
 
-    __slots__ = ("_pieces", "_spool", "compile_ms", "path", "size")
+    __slots__ = ("_pieces", "_spool", "path", "position", "size", "source", "traits")
 
     def __init__(
-        self, size: int, pieces: Sequence[bytes], path: str | None = None, spool: Spool | None = None
+        self,
+        size: int,
+        pieces: Sequence[bytes],
+        path: str | None = None,
+        spool: Spool | None = None,
+        traits: Traits = Traits(),  # noqa: B008 - it cannot change
     ) -> None:
         """`pieces` are the whole entry, or its first bytes when there is a `path`."""
-        self.size, self._pieces, self.path, self._spool = size, pieces, path, spool
-        self.compile_ms = 0
+        self.size, self._pieces, self.path, self._spool, self.traits = size, pieces, path, spool, traits
+        self.source = Source.QUEUE
+        self.position: int | None = None  # In the chain, for what came from the server.
 
     @property
     def is_manifest(self) -> bool:
@@ -60,7 +78,7 @@ class Body:
     @property
     def worth(self) -> float:
         """The seconds that a hit on it saves."""
-        return 0 if self.is_manifest else worth(self.compile_ms, self.size)
+        return worth(self.traits.compile_ms, self.size) if self.traits.is_result else 0
 
     def chunks(self) -> Iterator[bytes]:
         if self.path is None:
@@ -128,10 +146,7 @@ class Spool:
             with suppress(OSError, ValueError):
                 number, size, label = entry.name.split("+", 2)
                 if entry.stat().st_size == int(size):
-                    with open(entry.path, "rb") as file:
-                        found.append(
-                            (int(number), label, Body(int(size), [file.read(HEAD)], entry.path, self))
-                        )
+                    found.append((int(number), label, Body(int(size), (), entry.path, self)))
                     self._on_disk += disk_size(int(size))
                     continue
             with suppress(OSError):
@@ -224,32 +239,3 @@ def is_manifest(head: bytes) -> bool:
 
 def disk_size(size: int) -> int:
     return (size // _BLOCK + 1) * _BLOCK
-
-
-def read_chunks(read: Read, size: int) -> Iterator[bytes]:
-    """Every chunk but the last is CHUNK bytes long, however little each `read` gives."""
-    while size:
-        pieces, wanted = [], min(size, CHUNK)
-        size -= wanted
-        while wanted:
-            if not (piece := read(wanted)):
-                raise ConnectionAbortedError(0, "the data was cut short")
-            pieces.append(piece)
-            wanted -= len(piece)
-        yield b"".join(pieces)
-
-
-def read_exactly(read: Read, size: int) -> bytes:
-    return b"".join(read_chunks(read, size))
-
-
-def look_ahead(read: Read, size: int) -> tuple[bytes, Read]:
-    """An entry's first HEAD bytes, and a function that reads it from its start all the same."""
-    head = read_exactly(read, min(size, HEAD))
-    again = io.BytesIO(head)
-    return head, lambda count: again.read(count) or read(count)
-
-
-def discard(read: Read, size: int) -> None:
-    for _ in read_chunks(read, size):
-        pass

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from cacheclient.build.plan import ToolError
 from cacheclient.build.tools import output_of
-from cacheclient.launcher.names import is_nvcc, name_of, resolve
+from cacheclient.compile.names import PYTORCH_SHIM, is_nvcc, name_of, resolve
 
 COMPILER_VARIABLES = ("CUDACXX", "CUDA_NVCC_EXECUTABLE", "PYTORCH_NVCC", "NVCC")
 _COMPILER_SETTINGS = ("CMAKE_CUDA_COMPILER", *COMPILER_VARIABLES)
@@ -31,7 +31,7 @@ def cuda_version(environ: Mapping[str, str], command: Sequence[str] = ()) -> str
 def first_nvcc(places: Sequence[str], environ: Mapping[str, str]) -> str | None:
     for place in places:
         path = resolve(place, environ.get("PATH", os.defpath))
-        if path and is_nvcc(path) and os.path.isfile(path):
+        if path and is_nvcc(path) and name_of(path) != PYTORCH_SHIM and os.path.isfile(path):
             return os.path.abspath(path)
     return None
 

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from cacheclient.build import cuda, shims
+from cacheclient.build.home import Home
 
 _IMPORT = "ForceImportBeforeCppTargets"
 _SUFFIX = ".cacheclient.targets"
@@ -26,7 +27,7 @@ def for_cl(shim_folder: Path, environ: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in properties.items() if name.upper() not in given}
 
 
-def for_nvcc(home: Path, environ: Mapping[str, str], command: Sequence[str]) -> dict[str, str]:
+def for_nvcc(home: Home, environ: Mapping[str, str], command: Sequence[str]) -> dict[str, str]:
     """A file that every C++ project imports after the CUDA toolkit's own properties.
 
     It puts a shim in the place of the nvcc that the project has chosen, so it never changes the toolkit.
@@ -53,7 +54,7 @@ def for_nvcc(home: Path, environ: Mapping[str, str], command: Sequence[str]) -> 
         "</Project>\n",
     ]
     content = "\n".join(lines).encode()
-    path = home / (hashlib.sha256(content).hexdigest()[:12] + _SUFFIX)
+    path = home.folder / (hashlib.sha256(content).hexdigest()[:12] + _SUFFIX)
     if not path.exists():  # Another job's MSBuild may be reading it.
         draft = path.with_name(f"{path.name}.{os.getpid()}")
         draft.write_bytes(content)

@@ -6,21 +6,33 @@ import os
 import subprocess
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
-from cacheclient.build import cuda, shims
-from cacheclient.build.lifetime import tally
-from cacheclient.build.plan import Probe
-from cacheclient.build.variables import split_command
-from cacheclient.launcher.names import WINDOWS, is_cl
+from cacheclient.build import cuda
+from cacheclient.build.tally import tally
+from cacheclient.compile.names import LAUNCHER, TOOLS, WINDOWS, is_cl, name_of, resolve
 
 _TIMEOUT = 120
+
+
+class Probe(NamedTuple):
+    language: str
+    compiler: str
+    problem: str | None
+    """What went wrong and what to change. None: it compiled, and the second compile was a hit."""
 
 
 def probe(job_folder: Path, environ: Mapping[str, str]) -> list[Probe]:
     """One result for each language whose compiler is found."""
 
     def host(variable: str, default: str) -> str | None:
-        return split_command(environ.get(variable) or ("cl" if WINDOWS else default), environ)[0]
+        value = environ.get(variable) or ("cl" if WINDOWS else default)
+        words = [value] if os.path.isfile(value) else value.split()
+        program = next(
+            (word for word in words if name_of(word) not in (LAUNCHER, *TOOLS) and "=" not in word), ""
+        )
+        path = resolve(program, environ.get("PATH", os.defpath))
+        return path if path and os.path.isfile(path) else None
 
     nvcc = cuda.first_nvcc([*cuda.named_by_variables(environ), "nvcc"], environ)
     compilers = [("C", "c", host("CC", "cc")), ("C++", "cpp", host("CXX", "c++")), ("CUDA", "cu", nvcc)]
@@ -44,7 +56,7 @@ def _problem(job_folder: Path, compiler: str, source: str, environ: Mapping[str,
     for _ in range(2):
         before = tally(job_folder)
         try:
-            command = [str(shims.launcher_path()), compiler, *arguments]
+            command = [environ["CMAKE_C_COMPILER_LAUNCHER"], compiler, *arguments]
             result = subprocess.run(command, cwd=folder, env=environ, capture_output=True, timeout=_TIMEOUT)
         except subprocess.TimeoutExpired:
             return f"a one-line compile took over {_TIMEOUT} s"

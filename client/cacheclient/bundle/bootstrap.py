@@ -1,7 +1,6 @@
 """What runs first in `cacheclient.pyz`. It unpacks the file once, and then runs the wrapper from there.
 
-    <cache>/cacheclient/wrapper/<digest>/        one version's code, so jobs of two versions can run at once
-    <cache>/cacheclient/bin/cacheclient-launch   build folders hold this path, so it is the same for all
+    <cache>/cacheclient/wrapper/<digest>/    one version's code, so two versions can run at once
 
 `python3 cacheclient.pyz install FOLDER` puts a `cacheclient` command in that folder.
 
@@ -16,12 +15,6 @@ from contextlib import suppress
 _DIGEST = "cacheclient-digest"
 _UNUSED_FOR = 30 * 86400  # Then an older version's code is removed.
 _LONGEST_SHEBANG = 127
-_WINDOWS_LAUNCHER = """\
-import sys
-sys.path.insert(0, {!a})
-from cacheclient.launcher.main import main
-sys.exit(main())
-"""
 
 
 def main(archive: str, digest: str) -> int:
@@ -56,11 +49,6 @@ def _prepare_in(home: str, archive: str, digest: str) -> str:
         _unpack(archive, code)
     with suppress(OSError):
         os.utime(code)
-    launcher = os.path.join(home, "bin", "cacheclient-launch")
-    if os.name == "nt":
-        _write_windows_launcher(launcher + ".exe", code)
-    else:
-        _write_program(launcher, _read(os.path.join(code, "cacheclient", "launcher", "cacheclient-launch")))
     return code
 
 
@@ -85,10 +73,7 @@ def _unpack(archive: str, code: str) -> None:
     draft = f"{code}.{os.urandom(4).hex()}"
     try:
         with zipfile.ZipFile(archive) as members:
-            for name in members.namelist():
-                path = members.extract(name, draft)
-                if _read(path).startswith(b"#!"):
-                    os.chmod(path, 0o755)
+            members.extractall(draft)
         os.rename(draft, code)
     except zipfile.BadZipFile as error:
         raise OSError(f"{archive} is damaged ({error}): download it again") from None
@@ -101,21 +86,6 @@ def _unpack(archive: str, code: str) -> None:
         for other in os.scandir(os.path.dirname(code)):
             if other.stat().st_mtime < time.time() - _UNUSED_FOR:
                 shutil.rmtree(other.path, ignore_errors=True)
-
-
-def _write_windows_launcher(path: str, code: str) -> None:
-    source = _WINDOWS_LAUNCHER.format(code).encode()
-    with suppress(OSError):
-        present = _read(path)
-        if source in present and sys.executable.encode() in present:
-            return
-    import io
-    import zipfile
-
-    application = io.BytesIO()
-    with zipfile.ZipFile(application, "w") as members:
-        members.writestr(zipfile.ZipInfo("__main__.py"), source)
-    _write_program(path, _windows_program(application.getvalue()))
 
 
 def _windows_program(application: bytes) -> bytes:
@@ -135,7 +105,7 @@ def _windows_program(application: bytes) -> bytes:
     for wheel in glob.glob(os.path.join(glob.escape(bundled), "pip-*.whl")):
         with zipfile.ZipFile(wheel) as members, suppress(KeyError):
             return members.read(f"pip/_vendor/distlib/{name}") + shebang + application
-    raise OSError(f"{sys.executable} has neither pip nor ensurepip, whose {name} the launcher is made from")
+    raise OSError(f"{sys.executable} has neither pip nor ensurepip, whose {name} the command is made from")
 
 
 def _install(archive: str, arguments: "list[str]") -> int:

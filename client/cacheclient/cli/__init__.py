@@ -12,7 +12,7 @@ from cacheclient.context.origin import find_run
 from cacheclient.errors import AgentError, ServerError, UsageError
 from cacheclient.job import exports
 from cacheclient.job.agent_process import AgentProcess
-from cacheclient.server.credentials import take_credentials
+from cacheclient.server.credentials import hide_memory, take_credentials
 from cacheserver import __version__
 
 
@@ -34,7 +34,7 @@ def make_parser() -> argparse.ArgumentParser:
     run = add("run", "Run a command with the cache set up, and exit with its status.")
     start = add("start", "Start a job for later commands or CI steps, and export its variables.")
     stop = add("stop", "Finish the started job's uploads, and show its summary.")
-    doctor = add("doctor", "Check server, token, scope, tool and compilers, and say what to change.")
+    doctor = add("doctor", "Check server, token, scope and compilers, and say what to change.")
     env = add("env", "Print the server and this job's scope as variables, for a container.")
     token = add("token", "Print a short token that writes only this job's ref.")
     for command in (run, start, doctor, env):
@@ -69,6 +69,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _dispatch(flags: argparse.Namespace) -> int:
     options = resolve(vars(flags), os.environ)
     credentials = take_credentials(options.token_file, os.environ)
+    if credentials.is_secret:
+        hide_memory()
     if options.read_only and options.write_only:
         raise UsageError("--read-only and --write-only together leave nothing to do: give one")
     if options.share_work and options.write_only:

@@ -14,7 +14,7 @@ from cacheclient.job import control, exports, parallelism, vcpkg
 from cacheclient.job.agent_process import AgentProcess
 from cacheclient.job.child import run_command
 from cacheclient.job.lifetime import start_job, stop_job, uncached
-from cacheclient.job.record import Job, find_started, load_job
+from cacheclient.job.state import Job, find_started, load_job
 from cacheclient.job.summary import publish, say
 from cacheclient.server.credentials import SECRET_VARIABLES, Credentials, take_credentials
 
@@ -54,7 +54,7 @@ def start(agent: AgentProcess | AgentError, options: Options, credentials: Crede
         stop_job(job, credentials, 0)
         raise
     if job.port:
-        say(f"started for {job.origin.project}/{job.cuda}/{job.origin.ref} ({job.tool})")
+        say(f"started for {job.origin.project}/{job.cuda}/{job.origin.ref}")
     else:
         say(f"warning: {fault}" if job.folder is None else f"started without a cache: {fault}")
     return 0

@@ -9,14 +9,14 @@ from collections.abc import Iterator
 from typing import Tuple
 from urllib.parse import urlsplit
 
-from cacheclient import build
+from cacheclient.build.probes import probe
 from cacheclient.cli.commands import with_variables
 from cacheclient.context.options import Options
 from cacheclient.context.origin import default_branch_note
 from cacheclient.errors import AgentError, ServerError
 from cacheclient.job.agent_process import AgentProcess
 from cacheclient.job.lifetime import start_job, stop_job
-from cacheclient.job.record import Job
+from cacheclient.job.state import Job
 from cacheclient.job.summary import plain
 from cacheclient.server.credentials import Credentials
 from cacheclient.server.session import Session
@@ -27,9 +27,9 @@ OK, NOTE, FAIL = "ok", "note", "FAIL"
 
 
 def examine(agent: AgentProcess | AgentError, options: Options, credentials: Credentials) -> int:
-    # The test compiles are no build's, so they leave no prefetch list.
+    # The test compiles are no build's, so they leave no prefetch list and count in no hit rate.
     options = options._replace(prefetch_size=0, job_name="cacheclient doctor")
-    job, variables = start_job(agent, options, credentials, os.environ, ["doctor"])
+    job, variables = start_job(agent, options, credentials, os.environ, ["doctor"], is_counted=False)
     findings = [(OK, "scope", f"{job.origin.project}/{job.cuda}/{job.origin.ref}, from {job.origin.source}")]
     findings += [(NOTE, "scope", note) for note in job.origin.notes]
     try:
@@ -61,6 +61,8 @@ def _server(job: Job, credentials: Credentials) -> Iterator[Finding]:
         if error.status in (401, 403):
             rights = shlex.join(["--project", job.origin.project, "--write", job.origin.ref])
             yield FAIL, "token", f"{error}; set CACHECLIENT_TOKEN to what `cacheserver token {rights}` prints"
+        elif error is session.too_old:
+            yield FAIL, "server", str(error)
         else:
             yield FAIL, "server", f"{error}; check --server, and that the server is running"
         return
@@ -92,21 +94,26 @@ def _compilers(job: Job, variables: dict[str, str], *, expect_hits: bool) -> Ite
     if not (job.folder and job.port):
         yield FAIL, "set-up", job.faults[0]
         return
-    yield OK, "tool", job.tool
+    if names := " and ".join(job.named_by_path):
+        yield (
+            NOTE,
+            "set-up",
+            f"make and Meson compile uncached, since a path stands in {names}: give a name on PATH",
+        )
     for warning in job.warnings:
-        yield NOTE, "tool", warning
-    probes = build.probe(job.folder, with_variables(variables))
+        yield NOTE, "set-up", warning
+    probes = probe(job.folder, with_variables(variables))
     if not probes:
         yield FAIL, "set-up", "no compiler was found: put one on PATH, or set CC, CXX or CUDACXX"
-    for probe in probes:
-        if probe.problem is None:
+    for found in probes:
+        if found.problem is None:
             # With no server to store in, a hit comes from the agent's own queue and proves nothing.
-            yield OK, probe.language, f"{probe.compiler} compiles{', and then hits' if expect_hits else ''}"
+            yield OK, found.language, f"{found.compiler} compiles{', and then hits' if expect_hits else ''}"
         elif expect_hits:
-            yield FAIL, probe.language, f"{probe.compiler}: {probe.problem}"
+            yield FAIL, found.language, f"{found.compiler}: {found.problem}"
         else:
             yield (
                 NOTE,
-                probe.language,
-                f"{probe.compiler}: {probe.problem} (this job cannot both store and read)",
+                found.language,
+                f"{found.compiler}: {found.problem} (this job cannot both store and read)",
             )

@@ -9,15 +9,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-_ROOT = Path(__file__).absolute().parents[2]
+ROOT = Path(__file__).absolute().parents[2]
+"""The folder that holds the package."""
 _UNPACKED_MARK = "cacheclient-digest"
 
 
-def unpacked_launcher() -> Path | None:
-    """The launcher of an unpacked wrapper. Its path is the same for every version."""
-    if not (_ROOT / _UNPACKED_MARK).exists():
-        return None
-    return _ROOT.parents[1] / "bin" / ("cacheclient-launch.exe" if os.name == "nt" else "cacheclient-launch")
+def is_unpacked() -> bool:
+    return (ROOT / _UNPACKED_MARK).exists()
 
 
 def cache_home(environ: Mapping[str, str]) -> Path:
@@ -26,13 +24,18 @@ def cache_home(environ: Mapping[str, str]) -> Path:
     return Path(root, "cacheclient")
 
 
-def start_module(module: str, job_folder: Path, **streams: Any) -> subprocess.Popen[bytes]:
-    """Runs `python -m MODULE JOB_FOLDER` in a session of its own, where Ctrl-C does not reach it."""
-    options: dict[str, Any] = {"start_new_session": True}
+def in_own_session() -> dict[str, Any]:
+    """Popen's options for a process that Ctrl-C does not reach."""
     if sys.platform == "win32":
-        options = {"creationflags": subprocess.CREATE_NO_WINDOW | subprocess.CREATE_NEW_PROCESS_GROUP}
-    if unpacked_launcher():
-        options["env"] = {**os.environ, "PYTHONPATH": str(_ROOT)}
+        return {"creationflags": subprocess.CREATE_NO_WINDOW | subprocess.CREATE_NEW_PROCESS_GROUP}
+    return {"start_new_session": True}
+
+
+def start_module(module: str, job_folder: Path, *arguments: str, **streams: Any) -> subprocess.Popen[bytes]:
+    """Runs `python -m MODULE JOB_FOLDER` in a session of its own."""
+    options = in_own_session()
+    if is_unpacked():
+        options["env"] = {**os.environ, "PYTHONPATH": str(ROOT)}
     # Python looks for modules in the working folder first. This one is private, and holds none.
-    command = [sys.executable, "-m", module, str(job_folder)]
+    command = [sys.executable, "-m", module, str(job_folder), *arguments]
     return subprocess.Popen(command, cwd=job_folder.parent, **options, **streams)

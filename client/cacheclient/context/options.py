@@ -80,7 +80,13 @@ def _file(help: str) -> str | None:
 
 class Options(NamedTuple):
     server: str | None = _setting(None, "URL", _server, "The server. With none, the build runs uncached.")
-    tool: str | None = _setting(None, "NAME", _tool, "ccache or sccache. Default: ccache where there is one.")
+    tool: str | None = _setting(
+        None,
+        "NAME",
+        _tool,
+        "The stock tool that the job points at its agent: ccache or sccache. Default: those on PATH.",
+    )
+    trust_tool: bool = _switch("Let that tool cache, by its own rules, what the launcher does not.")
     project: str | None = _setting(
         None, "NAME", normalise_project, "Default: owner.repo, from the CI system or git."
     )
@@ -130,19 +136,20 @@ class Options(NamedTuple):
     )
     ca_file: str | None = _file("PEM certificates to trust beside the system's.")
     exact_paths: bool = _switch(
-        "Keep the plain compiler's paths in objects. Another folder misses where they show."
+        "Objects hold the paths that the plain compiler would write. This is the default."
+    )
+    portable_paths: bool = _switch(
+        "Hit in any folder: __FILE__ is relative, and debug information names the first compile's folders."
     )
     trust_options: str = _setting(
         "",
         "OPTIONS",
         str,
-        "Unknown compiler options that read and write no file, with spaces between them. "
+        "Unknown or doubted compiler options that read and write no file, with spaces between them. "
         "A final * matches any rest.",
     )
     keep_pdb: bool = _switch("Leave cl's /Zi and /ZI alone. Such compiles are not cached.")
-    no_wrap_compilers: bool = _switch(
-        "Set CMake's launcher variables, but not CC, CXX, CUDACXX and the like."
-    )
+    no_wrap_compilers: bool = _switch("Set CMake's launcher variables, but put no compiler's shim on PATH.")
     local_size: int = _setting(
         0,
         "SIZE",
@@ -206,4 +213,8 @@ def resolve(flags: Mapping[str, Any], environ: Mapping[str, str]) -> Options:
                 except ValueError as error:
                     raise UsageError(f"{source}: {error}") from None
                 break
+    if values.get("exact_paths") and values.get("portable_paths"):
+        if bool(flags.get("exact_paths")) == bool(flags.get("portable_paths")):
+            raise UsageError("--exact-paths and --portable-paths are opposites: give one")
+        del values["portable_paths" if flags.get("exact_paths") else "exact_paths"]
     return Options(**values)

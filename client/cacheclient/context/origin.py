@@ -30,6 +30,7 @@ class Origin(NamedTuple):
     read_only: bool
     notes: list[str]
     run_id: str = ""  # Set only when the job keeps to its pipeline run.
+    is_foreign: bool = False  # It may be building a fork's code under a branch's ref.
 
 
 def find_origin(options: Options, environ: Mapping[str, str]) -> Origin:
@@ -81,6 +82,7 @@ def find_origin(options: Options, environ: Mapping[str, str]) -> Origin:
         options.read_only or foreign,
         notes,
         find_run(options, environ),
+        foreign,
     )
 
 

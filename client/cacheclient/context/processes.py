@@ -42,6 +42,11 @@ def kill(pid: int) -> None:
         os.kill(pid, getattr(signal, "SIGKILL", signal.SIGTERM))
 
 
+def kill_tree(pid: int) -> None:
+    for each in (pid, *(process.pid for process in descendants(pid))):
+        kill(each)
+
+
 if sys.platform == "win32":
     import _winapi
 
@@ -110,7 +115,9 @@ def is_stopped(pid: int) -> bool:
 
 
 def is_runnable(pid: int) -> bool:
-    """Whether one of its threads runs, or waits only for a processor. Only Linux tells."""
+    """Whether one of its threads runs, or waits only for a processor. Only Linux can say no."""
+    if sys.platform != "linux":
+        return True
     with suppress(OSError):
         threads = [_from_proc(int(name)) for name in os.listdir(f"/proc/{pid}/task")]
         return any(thread and thread.state == "R" for thread in threads)

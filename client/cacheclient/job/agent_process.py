@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 import subprocess
 import threading
@@ -11,9 +10,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from cacheclient.agent import folders
-from cacheclient.agent.messages import Handover, Ready, Setup, to_json
+from cacheclient.agent.messages import Ready, Setup
 from cacheclient.context.installation import start_module
 from cacheclient.errors import AgentError
+from cacheclient.link.framing import frame, read_frame, record_in
 
 _START_TIMEOUT = 20
 _MAX_RESTARTS = 4
@@ -34,14 +34,14 @@ class AgentProcess:
     def configure(self, setup: Setup) -> Ready:
         """Returns once the agent listens."""
         assert self._process.stdin and self._process.stdout and self._process.stderr
-        watchdog = threading.Timer(_START_TIMEOUT, self._process.kill)
-        watchdog.daemon = True
-        watchdog.start()
+        timer = threading.Timer(_START_TIMEOUT, self._process.kill)
+        timer.daemon = True
+        timer.start()
         try:
-            self._process.stdin.write(json.dumps(to_json(setup)).encode() + b"\n")
+            self._process.stdin.write(frame(setup))
             self._process.stdin.flush()
-            return Ready.decode(json.loads(self._process.stdout.readline()))
-        except (OSError, ValueError):
+            return record_in(read_frame(self._process.stdout.read))  # type: ignore[no-any-return]
+        except OSError:
             self.kill()
             # Until the agent has loaded and opened its log, it writes to the pipe.
             early = "".join(
@@ -49,29 +49,30 @@ class AgentProcess:
             )
             raise AgentError(f"the agent could not start{last_words(self.folder) or early}") from None
         finally:
-            watchdog.cancel()
+            timer.cancel()
 
     def kill(self) -> None:
         self._process.kill()
         self._process.wait()
 
 
-def replace_agent(folder_name: str, setup_line: bytes, beat_line: bytes, frozen_for: float) -> None:
-    """Starts a successor from what the keeper has heard. If that fails, the job's compiles run plainly."""
-    folder, handover = Path(folder_name), Handover.decode(json.loads(beat_line))
-    record = folders.read_record(folder)
-    if record is None or record["port"] != handover.port:  # The job has stopped, or has never begun.
+def replace_agent(folder_name: str, setup_frame: bytes, beat_frame: bytes, frozen_for: float) -> None:
+    """Starts a successor from what the watchdog has heard. If that fails, the job's compiles run plainly."""
+    folder, handover = Path(folder_name), record_in(beat_frame)
+    state = folders.read_state(folder)
+    if state is None or state["port"] != handover.ports.get("http"):  # The job has stopped, or never begun.
         return
-    books = handover.books
+    totals = handover.totals
     what = "did not answer" if frozen_for else "died"
-    books = books._replace(
-        errors={**books.errors, "agent": books.errors.get("agent", 0) + 1},
-        first_fault=books.first_fault or f"the job's agent {what}, and was started again{last_words(folder)}",
-        lost=books.lost + frozen_for,
+    totals = totals._replace(
+        errors={**totals.errors, "agent": totals.errors.get("agent", 0) + 1},
+        first_fault=totals.first_fault
+        or f"the job's agent {what}, and was started again{last_words(folder)}",
+        lost=totals.lost + frozen_for,
     )
-    setup = Setup.decode(json.loads(setup_line))._replace(handover=handover._replace(books=books))
+    setup = record_in(setup_frame)._replace(handover=handover._replace(totals=totals))
     with suppress(AgentError):
-        if books.errors["agent"] <= _MAX_RESTARTS:
+        if totals.errors["agent"] <= _MAX_RESTARTS:
             AgentProcess(folder, list(handover.sockets.values())).configure(setup)
             return
     folders.set_bypass(folder, True)

@@ -1,54 +1,46 @@
 """The commands that the wrapper gives a running agent."""
 
-import json
+from __future__ import annotations
+
 import socket
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Any
 
-from cacheclient.agent.messages import Finish, Status, to_json
+from cacheclient.agent.messages import Check, Exit, Finish, Ping, Status
 from cacheclient.errors import AgentError
 from cacheclient.job.agent_process import last_words
-from cacheclient.job.record import Job
+from cacheclient.job.state import Job
+from cacheclient.link.framing import Connection
 
 _TIMEOUT = 4.0
-_PING_TIMEOUT = 4.0  # Its keeper replaces a frozen agent within this.
+_PING_TIMEOUT = 4.0  # Its watchdog replaces a frozen agent within this.
 _EXIT_TIMEOUT = 0.5
 
 
 def check(job: Job) -> Status:
-    """The agent's status, once the server has answered its first request or has failed to."""
-    return Status.decode(_send(job, "check", None, _TIMEOUT))
+    return _send(job, Check(), _TIMEOUT)  # type: ignore[no-any-return]
 
 
 def finish(job: Job, request: Finish) -> Status:
-    _send(job, "ping", None, _PING_TIMEOUT)  # An agent that hangs must not get the whole time for uploads.
-    return Status.decode(_send(job, "finish", request, request.drain_timeout + _TIMEOUT))
+    _send(job, Ping(), _PING_TIMEOUT)  # An agent that hangs must not get the whole time for uploads.
+    return _send(job, request, request.drain_timeout + _TIMEOUT)  # type: ignore[no-any-return]
 
 
 def dismiss(job: Job) -> None:
-    """The agent erases the job's folder, and never replies. A large queue's files may take it longer."""
+    """A large queue's files may take the agent longer to erase than this waits."""
     with suppress(AgentError):
-        _send(job, "exit", None, _EXIT_TIMEOUT)
+        _send(job, Exit(), _EXIT_TIMEOUT)
 
 
-def _send(job: Job, name: str, message: object, timeout: float) -> Any:
-    """Speaks HTTP by hand, since importing http.client takes longer than the rest of `stop`."""
+def _send(job: Job, message: object, timeout: float) -> Any:
     assert job.folder
-    content = json.dumps(to_json(message))
-    request = (
-        f"POST /control/{name} HTTP/1.1\r\nAuthorization: Bearer {job.secret}\r\n"
-        f"Content-Length: {len(content)}\r\n\r\n{content}"
-    )
     try:
-        with socket.create_connection(("127.0.0.1", job.port), timeout) as connection:
-            connection.sendall(request.encode())
-            connection.shutdown(socket.SHUT_WR)
-            with connection.makefile("rb") as stream:
-                _head, _, body = stream.read().partition(b"\r\n\r\n")
-                return json.loads(body)
+        with closing(Connection.to(job.address, job.secret, timeout)) as connection:
+            connection.send(message)
+            return connection.receive()
     except socket.timeout:
         raise AgentError("the job's agent does not answer, so the build was not fully cached") from None
-    except (OSError, ValueError):
+    except OSError:
         raise AgentError(
             f"the job's agent died, so the build may not have been fully cached{last_words(job.folder)}"
         ) from None

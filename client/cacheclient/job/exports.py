@@ -91,6 +91,17 @@ def render(format: str, variables: Mapping[str, str]) -> str:
 
 def export(format: str, variables: Mapping[str, str], environ: Mapping[str, str], secret: str = "") -> None:
     """An empty value clears its variable. `secret` is hidden from the CI system's log."""
+    if sys.platform == "win32":
+        import nt
+
+        # Git's bash has a PATH of its own making, and a container has other folders.
+        takes_path = "MSYSTEM" not in environ and format not in ("sh", "env-file")
+        spellings = {name.upper(): name for name in nt.environ}  # A CI system may keep Path and PATH apart.
+        variables = {
+            spellings.get(name, name): value
+            for name, value in variables.items()
+            if takes_path or name != "PATH"
+        }
     text = render(format, variables).encode(errors="surrogateescape")
     if secret and format in _MASKS:
         sys.stdout.buffer.write(f"{_MASKS[format]}{secret}\n".encode())

@@ -10,21 +10,23 @@ from contextlib import suppress
 
 from cacheclient import build
 from cacheclient.agent import folders
-from cacheclient.agent.causes.noted import uncacheable_seconds
 from cacheclient.agent.folders import JOB_VARIABLE
-from cacheclient.agent.messages import Cause, Finish, JobReport, Setup, Status
+from cacheclient.agent.messages import Cause, Finish, JobReport, Scopes, Setup, Status
+from cacheclient.build.variables import named_by_path
 from cacheclient.context import processes
 from cacheclient.context.checkout import find_checkout
 from cacheclient.context.options import Options
 from cacheclient.context.origin import find_origin
 from cacheclient.errors import AgentError
-from cacheclient.job import control, exports, parallelism, vcpkg
+from cacheclient.job import control, exports, parallelism, unseen, vcpkg
 from cacheclient.job.agent_process import AgentProcess
-from cacheclient.job.record import Job, load_job, step_key
 from cacheclient.job.scope import find_scopes
-from cacheclient.job.summary import Summary, summarise
+from cacheclient.job.state import Job, load_job, step_key
+from cacheclient.job.summary import Summary, summarise, wrong_hits
+from cacheclient.link.settings import Settings
 from cacheclient.server.credentials import Credentials
 
+_NAMED_SOURCES = 10
 _LONGEST_DRAIN = 60.0
 _JOB_PROCESSES = ("runner.worker", "agent.worker", "buildkite-agent")  # Each is one job's process.
 
@@ -35,6 +37,8 @@ def start_job(
     credentials: Credentials,
     environ: Mapping[str, str],
     command: Sequence[str] = (),
+    *,
+    is_counted: bool = True,
 ) -> tuple[Job, dict[str, str]]:
     """The job, and the variables that its build needs."""
     job = Job(options, find_origin(options, environ), time.time(), "" if command else step_key(environ))
@@ -44,11 +48,11 @@ def start_job(
         job = job._replace(folder=agent.folder)
         if not options.server:
             raise AgentError("no server is set, so nothing is cached: give --server or CACHECLIENT_SERVER")
-        gate = build.Gate(agent.folder)
+        workers = build.Workers(agent.folder)
         try:
-            job, variables = _connect(agent, gate, job, credentials, environ, command)
+            job, variables = _connect(agent, workers, job, credentials, environ, command, is_counted)
         finally:
-            gate.open()
+            workers.open()
     except Exception as error:  # Even a defect of the wrapper must cost only the cache.
         if isinstance(agent, AgentProcess):
             agent.kill()
@@ -70,64 +74,72 @@ def uncached(environ: Mapping[str, str]) -> dict[str, str]:
 
 def _connect(
     agent: AgentProcess,
-    gate: build.Gate,
+    workers: build.Workers,
     job: Job,
     credentials: Credentials,
     environ: Mapping[str, str],
     command: Sequence[str],
+    is_counted: bool,
 ) -> tuple[Job, dict[str, str]]:
     options = job.options
-    tool = build.find_tool(options.tool, environ)
-    if tool is None:
-        raise build.ToolError("neither ccache nor sccache is on PATH, so nothing is cached: install one")
-    for_rust = build.find_tool_for_rust(tool, environ)
+    tools = build.find_tools(options.tool, environ, is_trusted=options.trust_tool)
     checkout = find_checkout(options, environ)
-    scopes = find_scopes(options, environ, command, checkout)
+    scopes = find_scopes(options, environ, command, checkout.path)
     secret = os.urandom(24).hex()
-    kind = repr((str(tool), os.name, job.origin.job_name, [os.path.basename(word) for word in command]))
+    kind = ascii((os.name, job.origin.job_name, [os.path.basename(word) for word in command]))
     setup = Setup(
         options,
         job.origin,
         credentials,
         secret,
-        tool.name,
-        tool.storage_helper,
-        kind=f"{zlib.crc32(kind.encode()):08x}",
-        cuda_versions=list(dict.fromkeys([scopes.job, scopes.cuda, scopes.host])),
+        scopes,
         owner=os.getpid() if command else _job_process(environ),
+        kind=f"{zlib.crc32(kind.encode()):08x}",
+        storage_helper=any(tool.storage_helper for tool in tools.found),
         is_detached=not command,
-        former_cuda=scopes.former,
-        tool_version=str(tool),
+        is_counted=is_counted,
     )
     ready = agent.configure(setup)
-    remotes = {
-        version: build.Remote(version, addresses.urls[0], tuple(addresses.urls), tuple(addresses.helpers))
-        for version, addresses in ready.addresses.items()
-    }
-    plan = build.Plan(
-        tool,
-        agent.folder,
-        ready.port,
-        secret,
-        checkout,
-        remotes[scopes.cuda],
-        remotes[scopes.host],
-        for_rust,
+    settings = Settings(
+        folder=str(agent.folder / "build"),
+        checkouts=checkout.spellings(environ),
+        is_checkout_known=checkout.is_known,
+        portable_paths=options.portable_paths,
+        trusted_options=options.trust_options.split(),
         rewrite_debug=not options.keep_pdb,
-        wrap_compilers=not options.no_wrap_compilers,
-        command=tuple(command),
-        shared_calls=parallelism.level(options.slots) if options.share_work else 0,
-        exact_paths=options.exact_paths,
+        agent=ready.address,
+        secret=secret,
+        host_scope=scopes.host,
+        nvcc_scope=options.cuda or "",
+        trusts_tool=options.trust_tool and bool(tools.found),
         job=f"{job.origin.job_name or 'a job'} on {job.origin.ref}",
         verify_share=options.verify,
-        trusted_options=tuple(options.trust_options.split()),
+        slots=options.slots if options.share_work else 0,
+        open_calls=parallelism.level(options.slots) if options.share_work else 0,
     )
-    started = build.start(plan, gate, environ)
-    job = job._replace(tool=str(tool), cuda=scopes.job, port=ready.port, pid=ready.pid, secret=secret)
-    faults = [credentials.problem] if credentials.problem else []
+    plan = build.Plan(
+        settings,
+        tools.found,
+        ready.urls,
+        ready.helpers,
+        not options.no_wrap_compilers,
+        command,
+        scopes.job != "cpu",
+    )
+    started = build.start(plan, workers, environ)
+    job = job._replace(
+        cuda=scopes.job,
+        checkout=str(checkout.path),
+        named_by_path=named_by_path(environ),
+        address=ready.address,
+        port=ready.port,
+        pid=ready.pid,
+        secret=secret,
+        faults=[credentials.problem] if credentials.problem else [],
+        warnings=[*tools.problems, *started.warnings],
+    )
     variables = {**started.environment, **vcpkg.with_agent(ready.packages_url, environ)}
-    variables.update(parallelism.raised(options, environ))
-    return job._replace(faults=faults, warnings=started.warnings), variables
+    return job, {**variables, **parallelism.raised(options, environ)}
 
 
 def _job_process(environ: Mapping[str, str]) -> int:
@@ -143,15 +155,15 @@ def stop_job(job: Job, credentials: Credentials, drain_timeout: float | None) ->
     """Leaves nothing of the job behind. With no timeout, uploads get the time that the job can afford."""
     tally, seconds = build.Tally(), time.time() - job.started
     status: Status | None = None
-    plain_seconds: dict[str, float] = {}
+    objects = 0
     try:
         if job.folder and job.port:
             tally = build.tally(job.folder)
-            plain_seconds = uncacheable_seconds(job.folder / "build")
+            objects = unseen.new_objects(job.checkout, job.started, min(0.05 + seconds / 100, 0.5))
             request = Finish(
                 _LONGEST_DRAIN if drain_timeout is None else drain_timeout,
                 insists=drain_timeout is not None or job.options.write_only,
-                report=_report(job, tally, plain_seconds, seconds),
+                report=_report(job, tally, seconds),
             )
             try:
                 status = control.finish(job, request)
@@ -169,7 +181,7 @@ def stop_job(job: Job, credentials: Credentials, drain_timeout: float | None) ->
             else:
                 _kill_agent(job)
                 folders.erase(job.folder)
-    return summarise(job, tally, status, seconds, plain_seconds)
+    return summarise(job, tally, status, seconds, max(objects - tally.calls, 0))
 
 
 def _with_last_agent(job: Job, credentials: Credentials) -> Job:
@@ -179,31 +191,34 @@ def _with_last_agent(job: Job, credentials: Credentials) -> Job:
     """
     assert job.folder
     latest = load_job(job.folder) or job
-    folders.update_record(job.folder, port=0)  # So that no keeper starts another.
+    folders.update_state(job.folder, port=0)  # So that no watchdog starts another.
     _kill_agent(latest)
     options = job.options._replace(prefetch_size=0)
-    tool = job.tool.split()[0]
-    setup = Setup(options, job.origin, credentials, job.secret, tool, False, "", [job.cuda], os.getpid())
+    setup = Setup(options, job.origin, credentials, job.secret, Scopes(job.cuda, job.cuda), os.getpid())
     ready = AgentProcess(job.folder).configure(setup)
-    return job._replace(port=ready.port, pid=ready.pid)
+    return job._replace(address=ready.address, port=ready.port, pid=ready.pid)
 
 
-def _report(
-    job: Job, tally: build.Tally, plain_seconds: dict[str, float], seconds: float
-) -> JobReport | None:
+def _report(job: Job, tally: build.Tally, seconds: float) -> JobReport | None:
     if not tally.calls:
         return None
+    plain = []
+    for reason, files in tally.uncacheable.most_common(20):
+        costliest = sorted(tally.plain.get(reason, ()), key=lambda event: -event.seconds)
+        sources = list(dict.fromkeys(event.source for event in costliest if event.source))[:_NAMED_SOURCES]
+        plain.append(
+            Cause("uncacheable", reason, reason, files, tally.plain_seconds(reason), sources=sources)
+        )
     return JobReport(
         name=job.origin.job_name,
-        tool=job.tool.split()[0],
         hits=sum(tally.hits.values()),
         misses=sum(tally.misses.values()),
         uncacheable=sum(tally.uncacheable.values()),
-        plain=[
-            Cause("uncacheable", reason, "", files, plain_seconds.get(reason, 0))
-            for reason, files in tally.uncacheable.most_common(20)
-        ],
+        plain=plain,
+        device_reused=len(tally.reused),
+        device_seconds_saved=tally.seconds_reused,
         wrong_hits=sum(tally.wrong.values()),
+        wrong=wrong_hits(tally),
         errors=sum(tally.errors.values()),
         seconds=seconds,
     )

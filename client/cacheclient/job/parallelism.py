@@ -9,6 +9,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 
+from cacheclient.build.variables import named_by_path
 from cacheclient.context.options import Options
 
 _CMAKE = "CMAKE_BUILD_PARALLEL_LEVEL"
@@ -25,6 +26,8 @@ def raised(options: Options, environ: Mapping[str, str]) -> dict[str, str]:
     environ = {**environ, **_without_ours(environ)}
     flags = environ.get("MAKEFLAGS", "")
     if not options.share_work or environ.get(_CMAKE) or environ.get("MAX_JOBS") or _JOBS.search(flags):
+        return {}
+    if options.no_wrap_compilers or named_by_path(environ):  # No slot would bound make's compiles.
         return {}
     calls = level(options.slots)
     variables = {_CMAKE: str(calls), _OURS: f"{calls} {options.slots}"}

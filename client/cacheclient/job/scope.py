@@ -9,9 +9,9 @@ from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 from cacheclient import build
+from cacheclient.agent.messages import Scopes
 from cacheclient.context.options import Options
 
 _CUDA_SOURCES = (".cu", ".cuh", ".cu.cc", ".cu.in")
@@ -23,23 +23,15 @@ _CLANG_FOR_CUDA = re.compile(
 )
 
 
-class Scopes(NamedTuple):
-    job: str  # The one that the summary names.
-    cuda: str  # For what nvcc compiles.
-    host: str
-    former: str = ""  # Where a wrapper that went by nvcc alone has stored this project's host objects.
-
-
 def find_scopes(
     options: Options, environ: Mapping[str, str], command: Sequence[str], checkout: Path
 ) -> Scopes:
     version = options.cuda or _clang_version(environ, command)
     if not version:
-        version = build.cuda_version(environ, command) or "cpu"
         is_named = re.search(r"nvcc|\.cu\b", " ".join(command))
-        if version != "cpu" and not is_named and _has_host_sources_only(checkout, environ):
-            return Scopes("cpu", version, "cpu", former="" if options.share_host else version)
-    return Scopes(version, version, "cpu" if options.share_host else version)
+        has_cuda = is_named or not _has_host_sources_only(checkout, environ)
+        version = (build.cuda_version(environ, command) if has_cuda else None) or "cpu"
+    return Scopes(version, "cpu" if options.share_host else version)
 
 
 def _clang_version(environ: Mapping[str, str], command: Sequence[str]) -> str | None:

@@ -8,12 +8,14 @@ import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import quote
 
 from cacheclient.agent.messages import Status
 from cacheclient.build import Tally
 from cacheclient.context.origin import default_branch_note
 from cacheclient.job import parallelism
-from cacheclient.job.record import Job
+from cacheclient.job.state import Job
+from cacheserver import __version__
 from cacheserver.protocol.units import format_duration, format_percent, format_size
 
 _NOTICEABLE = 1.0  # Seconds.
@@ -37,6 +39,8 @@ class Summary(NamedTuple):
     languages: dict[str, dict[str, int]]
     packages: dict[str, int]
     tied: dict[str, int]
+    moved: dict[str, float]
+    device_code: dict[str, Any]
     verify: dict[str, Any]
     uncacheable: dict[str, int]
     uncacheable_seconds: dict[str, float]
@@ -53,18 +57,16 @@ class Summary(NamedTuple):
     shared: dict[str, float] | None
 
 
-def summarise(
-    job: Job, tally: Tally, status: Status | None, seconds: float, plain_seconds: dict[str, float]
-) -> Summary:
-    """`status` is the agent's last, and None without an agent. `plain_seconds` are by reason."""
-    status = status or Status(job.origin.ref, chain=[], errors={})
+def summarise(job: Job, tally: Tally, status: Status | None, seconds: float, unseen: int) -> Summary:
+    """`status` is the agent's last, and None without an agent. `unseen` objects passed no launcher."""
+    status = status or Status(job.origin.ref, job.cuda, chain=[], errors={})
     fault = _first_fault(job, tally, status)
     return Summary(
         version=1,
         name=job.origin.job_name,
-        tool=job.tool,
+        tool=f"cacheclient {__version__}" if job.port else "",
         project=job.origin.project,
-        cuda=job.cuda,
+        cuda=status.cuda,
         ref=status.ref,
         run=job.origin.run_id or None,
         chain=status.chain,
@@ -77,6 +79,13 @@ def summarise(
         },
         packages={"hits": status.packages_restored, "misses": status.packages_missed},
         tied=tally.tied,
+        moved={"files": len(tally.moved), "seconds": round(sum(event.seconds for event in tally.moved), 3)},
+        device_code={
+            "ptx": sum(event.text == "cicc" for event in tally.reused),
+            "cubins": sum(event.text == "ptxas" for event in tally.reused),
+            "seconds_saved": tally.seconds_reused,
+            "not_split": tally.unsplit,
+        },
         verify={
             "same": tally.verified["verified"],
             "different": tally.verified["differed"],
@@ -85,7 +94,7 @@ def summarise(
             },
         },
         uncacheable=tally.uncacheable,
-        uncacheable_seconds=plain_seconds,
+        uncacheable_seconds={reason: tally.plain_seconds(reason) for reason in tally.plain},
         causes=[cause._asdict() for cause in status.causes],
         errors={**tally.errors, **status.errors},
         seconds=round(seconds, 3),
@@ -94,7 +103,7 @@ def summarise(
         transfers=status.transfers._asdict(),
         fault=fault,
         warnings=_warnings(job, tally, status, fault),
-        notes=_notes(job, tally, status, fault),
+        notes=[*_notes(job, status, fault), *_notes_on_hits(job, tally, unseen)],
         page=status.page or None,
         shared=_shared(status),
     )
@@ -108,18 +117,20 @@ def _shared(status: Status) -> dict[str, float] | None:
 
 def _first_fault(job: Job, tally: Tally, status: Status) -> str | None:
     if tally.wrong:
-        return _wrong_hits(tally)[0]
+        return wrong_hits(tally)[0]
     if job.faults:
         return job.faults[0]
     if status.fault:
         return status.fault
     if tally.errors:
-        return f"{job.tool} had cache errors: {_listed(tally.errors)}"
+        return f"the launcher had cache errors: {_listed(tally.errors)}"
     return None
 
 
-def _wrong_hits(tally: Tally) -> list[str]:
-    return [f"a hit was wrong, and a fresh compile has taken its place: {which}" for which in tally.wrong]
+def wrong_hits(tally: Tally) -> list[str]:
+    return [f"a hit was wrong, and a fresh compile has taken its place: {which}" for which in tally.wrong][
+        :10
+    ]
 
 
 def _mode(job: Job, status: Status) -> str:
@@ -131,7 +142,7 @@ def _mode(job: Job, status: Status) -> str:
 def _warnings(job: Job, tally: Tally, status: Status, fault: str | None) -> list[str]:
     trouble = fault or status.slowness
     warnings = [trouble] if trouble else []
-    warnings += _wrong_hits(tally)[:10]
+    warnings += wrong_hits(tally)
     for writer in status.wrong_writers if tally.wrong else ():
         purge = f"cacheserver purge --project {job.origin.project} --writer {writer}"
         warnings.append(
@@ -142,11 +153,9 @@ def _warnings(job: Job, tally: Tally, status: Status, fault: str | None) -> list
         warnings.append(status.accident)
     if job.origin.run_id and not (status.can_write or job.origin.read_only):
         warnings.append(
-            f"this job may not store for run {job.origin.run_id}: its token must write {status.ref}, an OIDC "
-            "token must be that run's own, and the server must be new enough to know runs"
+            f"this job may not store for run {job.origin.run_id}: its token must write {status.ref}, and "
+            "an OIDC token must be that run's own"
         )
-    if not job.faults:
-        warnings += tally.warnings
     if not (trouble or tally.calls or status.packages_restored or status.packages_missed):
         warnings.append(
             "the build made no cache calls. That is right for a configure step or a build that is up to "
@@ -155,7 +164,7 @@ def _warnings(job: Job, tally: Tally, status: Status, fault: str | None) -> list
     return list(dict.fromkeys(warnings))
 
 
-def _notes(job: Job, tally: Tally, status: Status, fault: str | None) -> list[str]:
+def _notes(job: Job, status: Status, fault: str | None) -> list[str]:
     notes = list(job.origin.notes)
     if status.refusal and status.refusal != fault:
         notes.append(status.refusal)
@@ -165,17 +174,41 @@ def _notes(job: Job, tally: Tally, status: Status, fault: str | None) -> list[st
         and (note := default_branch_note(job.origin, status.default_branch))
     ):
         notes.append(note)
-    if (sharing := status.sharing) and not sharing.is_supported:
-        notes.append("the server is too old for --share-work, so this job compiled all its misses itself")
-    elif sharing and sharing.seconds_waited >= _NOTICEABLE and sharing.most_calls < 2 * sharing.slots:
+    sharing = status.sharing
+    if sharing and sharing.seconds_waited >= _NOTICEABLE and sharing.most_calls < 2 * sharing.slots:
         notes.append(
             f"the build kept at most {sharing.most_calls} compiles open, so it waited for other jobs "
             f"in place of going on to other files: give it -j{parallelism.level(sharing.slots)}"
         )
-    for role, count in tally.tied.items():
-        holds, hits = ("1 result holds", "it hits") if count == 1 else (f"{count} results hold", "they hit")
-        notes.append(f"{holds} the path of the {role}, so {hits} only where that path is the same")
     return notes
+
+
+def _notes_on_hits(job: Job, tally: Tally, unseen: int) -> Iterator[str]:
+    """What keeps the job from hitting, beside its misses' causes."""
+    if moved := tally.moved:
+        cost = f"{_files(len(moved))} ({format_duration(sum(event.seconds for event in moved))} of compiling)"
+        remedy = "keep it out of the code" if job.options.portable_paths else "give --portable-paths"
+        yield (
+            f"{cost} missed only because the {moved[0].text} has another path than in the jobs that stored "
+            f"them: give all runners the same path, or {remedy}"
+        )
+    for role, count in tally.tied.items() if not moved else ():
+        holds, hits = ("1 result holds", "it hits") if count == 1 else (f"{count} results hold", "they hit")
+        yield f"{holds} the path of the {role}, so {hits} only where that path is the same"
+    for reason, count in tally.unsplit.items():
+        yield f"{_files(count)} could reuse no device code: {reason}"
+    if unseen:
+        cause = "the build names a compiler by its path, or puts its folder before the shims on PATH"
+        if job.named_by_path:
+            cause = f"{' and '.join(job.named_by_path)} must name a compiler on PATH, and not by its path"
+        yield (
+            f"at least {_files(unseen)} compiled uncached, without passing the launcher: {cause}. "
+            '"$CMAKE_C_COMPILER_LAUNCHER" can also go before any compiler'
+        )
+
+
+def _files(count: int) -> str:
+    return f"{count} file{'s' * (count != 1)}"
 
 
 def publish(summary: Summary, report: str | None, environ: Mapping[str, str]) -> None:
@@ -220,7 +253,10 @@ def markdown(summary: Summary) -> str:
 
     rows = _rows(summary) + [("warning", text) for text in summary.warnings]
     rows += [("note", text) for text in summary.notes]
-    table = "".join(f"| {escaped(label)} | {escaped(text)} |\n" for label, text in rows)
+    cells = [(label, escaped(text)) for label, text in rows if label != "page"]
+    if summary.page:
+        cells.append(("page", f"[This job on the server]({quote(summary.page, safe=':/?=%')})"))
+    table = "".join(f"| {escaped(label)} | {text} |\n" for label, text in cells)
     for heading, costs in _rankings(summary):
         table += f"\n| | | {heading} |\n|--:|--:|---|\n"
         table += "".join(f"| {time} | {files} | {escaped(text)} |\n" for time, files, text in costs)
@@ -231,7 +267,7 @@ def _title(summary: Summary) -> str:
     mode = "" if summary.mode == "read-write" else f", {summary.mode}"
     if summary.run:
         mode += f", run {summary.run} only"
-    return f"{summary.project}/{summary.cuda}/{summary.ref} ({summary.tool or 'no tool'}{mode})"
+    return f"{summary.project}/{summary.cuda}/{summary.ref}" + (f" ({mode[2:]})" if mode else "")
 
 
 def _rows(summary: Summary) -> list[tuple[str, str]]:
@@ -244,6 +280,14 @@ def _rows(summary: Summary) -> list[tuple[str, str]]:
         )
     if summary.seconds_saved:
         rows.append(("saved", f"{format_duration(summary.seconds_saved)} of compile time"))
+    if (device := summary.device_code)["ptx"] or device["cubins"]:
+        saved = format_duration(device["seconds_saved"])
+        rows.append(
+            (
+                "device code",
+                f"misses reused {device['ptx']} PTX and {device['cubins']} cubin, which saved {saved}",
+            )
+        )
     if summary.shared:
         waited = format_duration(summary.shared["seconds_waited"])
         rows.append(
@@ -285,10 +329,7 @@ def _rankings(summary: Summary) -> Iterator[tuple[str, list[tuple[str, str, str]
         verb = "" if what == "missed" else "was " if files == 1 else "were "
         yield (
             f"why {files} {verb}{what} ({format_duration(seconds)} of compiling)",
-            [
-                (format_duration(time), f"{count} file{'s' * (count != 1)}", text)
-                for time, count, text in costs
-            ],
+            [(format_duration(time), _files(count), text) for time, count, text in costs],
         )
 
 

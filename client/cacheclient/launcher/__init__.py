@@ -1,13 +1,14 @@
 """The launcher: what the build system puts in front of the compiler.
 
-A compile is cached only when all that it reads is in its key and all that it writes comes back.
-
-    options/     what each compiler option does to the files that are read and written
-    compilers/   one module for each kind of compiler: its command line, its programs, its list of inputs
-    inputs/      what a result depends on, and whether that is still the same
-    caching      the way of one compile through the cache
-    tools        ccache and sccache, which carry the entries
-    shortcut/    hits that need no tool
-    gate/        resident processes that run all this for `cacheclient-launch`, so that no Python starts
-    main         the same in a process of its own, where there is no gate
+caching    the way of one call: look up, check, compile, store
+cache      the agent, as one call sees it
+results    a result's bytes, from the compiler's outputs and back to them
+notes      what the job needs to say why a compile missed
+verifying  compares a hit with a fresh compile
+locks      slots under `--share-work`, and outputs that are written in place
+stock      what the launcher leaves to ccache and sccache: Rust, and with `--trust-tool` more
+workers/   resident processes that run all this for `cacheclient-launch`, so that it loads nothing
+main       the same in a process of its own, where there is no worker
+commands   which compiler the launcher's own command line names
+launch     what stands for `cacheclient-launch` on Windows
 """

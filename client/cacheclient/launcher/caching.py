@@ -5,220 +5,337 @@ from __future__ import annotations
 import os
 import random
 import shlex
-import time
-from contextlib import closing, suppress
+import shutil
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, nullcontext, suppress
+from typing import NamedTuple
 
-from cacheclient.launcher import compilers, debugging, depfile, names, notes, rust, verifying
-from cacheclient.launcher.call import Call, Plain, Served, encode
-from cacheclient.launcher.compilers.base import Scan
-from cacheclient.launcher.errors import Abandoned, NotACompile, ToolFailed, Uncacheable
-from cacheclient.launcher.inputs import files, precompiled, receipt
-from cacheclient.launcher.inputs.receipt import Receipt
-from cacheclient.launcher.options.table import Effect
-from cacheclient.launcher.recording import Recording, timed_scan
-from cacheclient.launcher.settings import BYPASS, Event
-from cacheclient.launcher.shortcut import guessing, label
-from cacheclient.launcher.task import Task
-from cacheclient.launcher.tools import Ccache, Sccache, Tool
-from cacheclient.launcher.turns import Turn
+from cacheclient.compile import compilers, depfile, names
+from cacheclient.compile.call import Call, Result, encode
+from cacheclient.compile.compilers.base import Outputs
+from cacheclient.compile.errors import Abandoned, NotACompile, Uncacheable
+from cacheclient.compile.inputs import files, precompiled
+from cacheclient.compile.inputs.receipt import Needs, Receipt
+from cacheclient.compile.options.table import Effect
+from cacheclient.compile.recording import Recording, Scanned, scanned
+from cacheclient.compile.task import Task
+from cacheclient.launcher import deadline, debugging, locks, results, stock, verifying
+from cacheclient.launcher.cache import Cache
+from cacheclient.launcher.device import steps
+from cacheclient.launcher.device.parts import PLAN_VARIABLE
+from cacheclient.launcher.device.split import Split
+from cacheclient.link.events import Event
+from cacheclient.link.requests import CLAIM_AGAIN, LOOK_AGAIN, WAIT, Stored
+from cacheclient.link.settings import DIRECT_CALL
 
-_MOST_KEYS = 4
+OWN_SECONDS = 10.0
+_SECONDS_PER_GIGABYTE = 30.0  # Beside those, for the outputs.
+# With these a command may be one end of a pipe, whose other end could be waiting for the same slot.
+_PIPED = frozenset(("-", "-E", "/E", "-o-", "/dev/stdin", "/dev/stdout"))
 
 
-def serve(call: Call) -> Served | Plain:
+class _FailedError(Exception):
+    """The compile has failed. The launcher's changes to the command may be the cause."""
+
+
+class _Compiled(NamedTuple):
+    result: Result
+    outputs: Outputs
+
+
+def serve(call: Call) -> Result | None:
+    """How the call ends, with what is left to print. None: the launcher is to become the plain command."""
+    if PLAN_VARIABLE in call.environ:  # The nvcc above it has a slot.
+        try:
+            return steps.serve(call)
+        except (OSError, Uncacheable) as error:
+            _fault(call, error).write(call.settings.folder)
+            return None
+    slot = locks.Slot(call)
+    try:
+        return _serve(call, slot)
+    finally:
+        slot.give_back()
+
+
+def _serve(call: Call, slot: locks.Slot) -> Result | None:
+    if _PIPED.isdisjoint(call.arguments):
+        slot.take()
+    source = ""
     try:
         if names.is_rustc(call.compiler):
-            return rust.serve(call)
-        with closing(Turn(call)) as turn:
-            turn.take_slot()
+            return stock.serve_rust(call)
+        with deadline.limit(OWN_SECONDS):
             compile = compilers.read(call)
-            if os.access(os.path.join(call.settings.folder, BYPASS), os.F_OK):
+            source = compile.source
+            if call.settings.is_bypassed():
                 raise Uncacheable("the cache was out of reach")
             task = Task(compile)
-            if compile.precompiles:
-                return _precompile(task, compile.precompiles)
-            verifies = random.random() < call.settings.verify_share
-            if not verifies and (hit := guessing.find(task)):
-                return _deliver_guess(task, hit)
-            kind = Ccache if call.settings.tool == "ccache" else Sccache
-            with closing(kind(call, compile.route, compile.output)) as tool:
-                return _serve(task, tool, turn, verifies)
+        if compile.precompiles:
+            return _precompile(task)
+        with closing(Cache.of(task)) as cache:
+            return _through_cache(task, cache, slot)
     except NotACompile:
-        return Plain()
+        return call.run(call.plain, captures=False) if call.settings.slots else None
     except Uncacheable as reason:
-        return Plain(Event("uncacheable", str(reason)))
+        if served := stock.serve_if_trusted(call):
+            return served
+        event = Event("uncacheable", str(reason))
     except Abandoned:
         raise
     except Exception as error:
-        return Plain(_fault(call, error))
+        event = _fault(call, error)
+    result = call.run(call.plain, captures=False)
+    if result.status == 0:  # A compile that fails is not counted.
+        event._replace(seconds=result.seconds, source=source).write(call.settings.folder)
+    return result
 
 
-def _serve(task: Task, tool: Tool, turn: Turn, verifies: bool) -> Served | Plain:
-    key, scanned = task.key, None
-    if isinstance(tool, Sccache):  # With no manifests, the key has to tell versions of the headers apart.
-        if (listed := task.compile.quick_list()) is None:
-            scanned = timed_scan(task)
-            listed = scanned[0].files
-        key = files.digest(key, _headers(task, listed))
-    for _ in range(_MOST_KEYS):
-        printed = tool.fetch(key)
-        while printed is None:
-            scanned = scanned or timed_scan(task)
-            name = files.digest(key, _headers(task, scanned[0].files)) if turn.is_shared else ""
-            if not turn.must_look_again(task.compile.route, name):
-                ending = _compile(task, tool, key, *scanned)
-                turn.note_end()
-                return ending
-            printed = tool.fetch(key)
-        found = receipt.find(printed)
-        if found is None or found.key != key or sum(found.sizes) != os.path.getsize(tool.outputs):
-            raise ToolFailed("an entry was not the one asked for")
-        state = found.needs.state(task.circumstances)
-        if state == found.state:
-            turn.note_hit()
-            if verifies:
-                turn.take_slot()
-                return _verify(task, tool, found)
-            return _deliver(task, found, tool.outputs)
-        # The entry stays for those whom it fits. Every runner in this state comes to the same next key.
-        for stale in (tool.outputs, task.compile.output):  # make knows nothing of a header that shadows.
-            with suppress(FileNotFoundError):
-                os.unlink(stale)
-        key = files.digest(key, state)
-    raise Uncacheable("an entry for other folders or system headers, in every place that was tried")
+def _through_cache(task: Task, cache: Cache, slot: locks.Slot) -> Result:
+    settings = task.call.settings
+    scan: Scanned | None = None
+    moved: list[Receipt] = []
+    may_claim = bool(settings.slots)
+    while True:
+        with deadline.limit(OWN_SECONDS):
+            found = next(fitting := _fitting(task, cache, moved), None)
+        while found:
+            verifies = random.random() < settings.verify_share
+            with suppress(_NoResultError):
+                return _verify(task, cache, found) if verifies else _hit(task, cache, found)
+            with deadline.limit(OWN_SECONDS):
+                found = next(fitting, None)
+        scan = scan or scanned(task)
+        if not may_claim or (state := _wait_for_other_jobs(task, cache, slot, scan)) is None:
+            return _miss(task, cache, scan, moved)
+        may_claim = state == CLAIM_AGAIN
 
 
-def _compile(task: Task, tool: Tool, key: str, scan: Scan, scanned_ns: int) -> Served | Plain:
-    call = task.call
-    recording = Recording(task, scan, scanned_ns)
-    prefix = shlex.split(call.environ.get("CCACHE_PREFIX", "")) if isinstance(tool, Ccache) else []
-    started = time.monotonic()
-    result = call.compile([*prefix, *task.compile.command(task.maps)])
-    ended = time.monotonic()
-    if result.status != 0:  # The launcher's additions to the command may be the cause.
-        return Plain(Event("error", "a compile failed through the launcher, and passed plainly"))
+class _NoResultError(Exception):
+    """A receipt fits, and its result is gone or damaged."""
+
+
+def _fitting(task: Task, cache: Cache, moved: list[Receipt]) -> Iterator[Receipt]:
+    """The receipts that fit this runner. Those that would fit but for its folders are added to `moved`."""
+    states: dict[Needs, str] = {}
+    environ = task.call.environ
+    is_skipped = "CCACHE_RECACHE" in environ or environ.get("SCCACHE_RECACHE", DIRECT_CALL) != DIRECT_CALL
+    for found in cache.receipts():
+        if is_skipped:
+            return
+        if found.needs not in states:
+            states[found.needs] = found.needs.state(task.circumstances)
+        if states[found.needs] == found.state:
+            if task.circumstances.digest(found.ties) == found.place:
+                yield found
+            else:
+                moved.append(found)
+
+
+def _wait_for_other_jobs(task: Task, cache: Cache, slot: locks.Slot, scan: Scanned) -> str | None:
+    """How another job's claim on this compile has ended. None when this call is to compile at once.
+
+    A call that waits gives its slot back, so the job goes on to other files. Whoever holds a claim therefore
+    holds a slot and waits for nothing, and no cycle can form.
+    """
+    own = [path for path in scan.scan.files if not task.is_installed(path)]
+    contents = [files.content_digest(path, task.roots) for path in own]
+    place = task.folders() if task.is_exact and task.compile.has(Effect.DEBUG) else ""
+    state = cache.claim(files.digest(task.key, task.roots.hide("\n".join(own)), contents, place))
+    if state != WAIT:
+        return state
+    slot.give_back()
+    state = cache.await_claim() or LOOK_AGAIN
+    slot.take()
+    return state
+
+
+def _fetch(cache: Cache, found: Receipt, paths: list[str], task: Task) -> None:
+    if not (fetched := cache.result()):
+        raise _NoResultError
     try:
-        made, outputs = recording.finish(key, result)
-        debugging.write_key(task, made.needs)
-        _store(task, tool, recording, made, outputs)
-        call.note("miss", _language(task))
-        notes.note_compile(task, made, ended - started)
-        for condition in made.needs.conditions:
-            if condition.startswith("folder ") and not task.is_exact:
-                call.note("tied", condition.partition(" ")[2])
-    except Uncacheable as reason:
-        call.note("uncacheable", str(reason))
-        notes.note_plain(call.settings.folder, started, ended, str(reason))
-    except (ToolFailed, OSError) as error:
-        call.note(*_fault(call, error))
-    return Served(result.stdout, result.stderr)
+        with results.replacing(paths) as outputs:
+            results.unpack(*fetched, found.sizes, found.checksum, outputs)
+            task.call.check_wanted()
+    except results.DamagedError:
+        Event("error", "a result was damaged").write(task.call.settings.folder)
+        raise _NoResultError from None
+    except (ConnectionError, TimeoutError):
+        raise _NoResultError from None
 
 
-def _store(task: Task, tool: Tool, recording: Recording, made: Receipt, outputs: list[bytes]) -> None:
-    with open(tool.outputs, "wb") as file:
-        file.writelines(outputs)
-    tool.store(label.labelled(task.name, made.encode(), outputs), recording.portable_inputs())
+def _hit(task: Task, cache: Cache, found: Receipt) -> Result:
+    compile, reveal = task.compile, task.roots.reveal
+    with locks.writing(task.call, compile.output):
+        if compile.dependencies:
+            prerequisites = reveal(found.prerequisites).split("\n")
+            text = depfile.render(compile.toolchain.family, compile.dependencies, prerequisites)
+            with open(compile.dependencies.path, "wb") as file:
+                file.write(encode(text.replace("\n", os.linesep)))
+        _fetch(cache, found, compile.outputs.files, task)
+    _count_hit(task, cache, found)
+    return Result(0, encode(reveal(found.stdout)), encode(reveal(found.stderr)))
 
 
-def _deliver_guess(task: Task, hit: guessing.Hit) -> Served:
-    draft = task.call.draft_of(task.compile.output)
+def _count_hit(task: Task, cache: Cache, found: Receipt) -> None:
+    debugging.write_key(task, found)
+    Event("hit", task.compile.language()).write(task.call.settings.folder)
+    cache.note_hit(found)
+
+
+def _miss(task: Task, cache: Cache, scan: Scanned, moved: list[Receipt]) -> Result:
+    folder = task.call.settings.folder
+    with deadline.limit(OWN_SECONDS):
+        recording = Recording(task, *scan)
+    cache.probes = recording.probes
+    with closing(Split(task, cache.cuda)) as split, _compiled(task, split) as (result, outputs):
+        try:
+            reused = split.finish()
+            with deadline.limit(_seconds_for(outputs)):
+                made = recording.finish(result, outputs)
+                _store(task, cache, made, _Compiled(result, outputs), reused)
+        except Uncacheable as reason:
+            Event("uncacheable", str(reason), result.seconds, task.compile.source).write(folder)
+        except OSError as error:
+            _fault(task.call, error).write(folder)
+        else:
+            if moved:
+                Event("moved", _differing_folders(moved[0]), result.seconds).write(folder)
+        return result
+
+
+def _store(
+    task: Task,
+    cache: Cache,
+    made: Receipt,
+    compiled: _Compiled,
+    reused: float = 0,
+    *,
+    was_wrong: bool = False,
+) -> None:
+    """`reused` are the seconds that reused device code has saved this compile."""
+    call, seconds, paths = task.call, compiled.result.seconds, compiled.outputs.files
+    debugging.write_key(task, made)
+    if "CCACHE_READONLY" in call.environ:
+        cache.note_miss(made, Stored(0, False), (), seconds, was_wrong=was_wrong)
+    else:
+        written = [files.signature(path) for path in paths]
+        with results.packed(paths, call.scratch_folder) as packed:
+            if written != [files.signature(path) for path in paths]:
+                raise Uncacheable("an output that another program was writing too")
+            made = made._replace(sizes=packed.sizes, checksum=packed.checksum)
+            stored = packed.stored._replace(seconds=seconds + reused)
+            cache.note_miss(made, stored, packed.body, seconds, was_wrong=was_wrong)
+    Event("miss", task.compile.language(), seconds).write(call.settings.folder)
+    for tie in made.ties:
+        if tie.startswith("folder "):
+            Event("tied", tie.partition(" ")[2]).write(call.settings.folder)
+
+
+@contextmanager
+def _compiled(task: Task, split: Split | None = None) -> Iterator[_Compiled]:
+    """Compiles, and puts the outputs in place. What it gives is this compile's own, whoever else writes."""
+    call, compile = task.call, task.compile
+    folder = call.new_folder()
     try:
-        _write(draft, hit.outputs)
-        return _deliver(task, hit.receipt, draft)
-    except BaseException:
-        with suppress(OSError):
-            os.unlink(draft)
+        drafts = compile.drafts(folder)
+        outputs = drafts or compile.outputs
+        command = [*shlex.split(call.environ.get("CCACHE_PREFIX", "")), *compile.command(task.maps, outputs)]
+        with nullcontext() if drafts else locks.writing(call, compile.output):
+            before = [files.signature(path) for path in outputs.files]
+            result = split.run(command) if split else call.run(command, captures=True)
+            if result.status != 0:
+                raise _FailedError
+            if any(files.signature(path) in ((), old) for path, old in zip(outputs.files, before)):
+                raise Uncacheable("a compile that did not write all the files that its options imply")
+            if drafts:
+                _put_in_place(task, drafts, result, encode(folder))
+            yield _Compiled(result, outputs)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _put_in_place(task: Task, drafts: Outputs, result: Result, folder: bytes) -> None:
+    compile = task.compile
+    if len(os.listdir(folder)) > len(drafts.files) + bool(drafts.dependencies):
+        raise Uncacheable("a compile that writes more files than its options imply")
+    with locks.writing(task.call, compile.output):
+        if drafts.dependencies and compile.dependencies:
+            shutil.copyfile(drafts.dependencies.path, compile.dependencies.path)
+        with results.replacing([compile.output]) as (output,):
+            is_named = folder in result.stdout + result.stderr
+            for chunk in files.chunks(drafts.files[0]):
+                is_named |= folder in chunk
+                output.write(chunk)
+            if is_named:
+                raise Uncacheable(
+                    "a compile whose result shows the output's path, with no option that says so"
+                )
+
+
+def _verify(task: Task, cache: Cache, found: Receipt) -> Result:
+    """Compiles a hit again. The build gets the fresh outputs, and so does the cache if the hit was wrong."""
+    call, folder = task.call, task.call.settings.folder
+    cached = [call.scratch(f"cached-{number}") for number in range(len(task.compile.outputs.files))]
+    which = f"{task.compile.source}, stored by {found.stored_by}"
+    _fetch(cache, found, cached, task)
+    hit = verifying.digests(cached)
+    for path in cached:
+        os.unlink(path)
+    recording = Recording(task, *scanned(task))
+
+    def again() -> verifying.Digests:
+        with _compiled(task) as compiled:
+            return verifying.digests(compiled.outputs.files)
+
+    try:
+        with _compiled(task) as compiled:
+            made = recording.finish(*compiled)
+            is_moved, is_nvcc = found.folders != made.folders, task.compile.toolchain.family == "nvcc"
+            verdict = verifying.compare(
+                hit, verifying.digests(compiled.outputs.files), is_moved, is_nvcc, again
+            )
+            Event("verify", verdict.value).write(folder)
+            if verdict is verifying.Verdict.DIFFERENT:
+                Event("wrong", which).write(folder)
+                _store(task, cache, made, compiled, was_wrong=True)
+            else:
+                _count_hit(task, cache, found)
+            return compiled.result
+    except _FailedError:
+        Event("wrong", f"{which}, which does not compile").write(folder)
         raise
 
 
-def _deliver(task: Task, found: Receipt, outputs: str) -> Served:
-    compile, reveal = task.compile, task.roots.reveal
-    debugging.write_key(task, found.needs)
-    task.call.check_wanted()
-    if len(task.outputs) > 1:
-        with open(outputs, "r+b") as file:
-            file.seek(found.sizes[0])
-            for path, size in zip(task.outputs[1:], found.sizes[1:]):
-                _write(path, file.read(size))
-            file.truncate(found.sizes[0])
-    if compile.dependencies:
-        prerequisites = reveal(found.prerequisites).split("\n")
-        text = depfile.render(compile.toolchain.family, compile.dependencies, prerequisites)
-        _write(compile.dependencies.path, encode(text.replace("\n", os.linesep)))
-    umask = os.umask(0)
-    os.umask(umask)
-    os.chmod(outputs, 0o666 & ~umask)
-    os.replace(outputs, compile.output)
-    task.call.note("hit", _language(task))
-    notes.note_compile(task, found)
-    return Served(encode(reveal(found.stdout)), encode(reveal(found.stderr)))
-
-
-def _verify(task: Task, tool: Tool, found: Receipt) -> Served | Plain:
-    """Compiles a hit again. The build gets the fresh outputs, and so does the cache if the hit was wrong."""
-    call, command = task.call, task.compile.command(task.maps)
-    debugging.write_key(task, found.needs)
-    with open(tool.outputs, "rb") as file:
-        cached = [file.read(size) for size in found.sizes]
-    recording = Recording(task, *timed_scan(task))
-    result = call.compile(command)
-    which = f"{task.compile.source}, stored by {found.stored_by}"
-    if result.status != 0:
-        call.note("wrong", f"{which}, which does not compile")
-        return Plain()
-    made, fresh = recording.finish(found.key, result)
-
-    def again() -> list[bytes]:
-        call.compile(command)
-        return [files.read(path) for path in task.outputs]
-
-    is_moved, is_nvcc = found.folders != made.folders, task.compile.toolchain.family == "nvcc"
-    verdict = verifying.compare(cached, fresh, is_moved, is_nvcc, again)
-    call.note("verify", verdict.value)
-    if verdict is verifying.Verdict.DIFFERENT:
-        call.note("wrong", which)
-        tool.discard(found.key)
-        _store(task, tool, recording, made, fresh)
-    call.note("miss" if verdict is verifying.Verdict.DIFFERENT else "hit", _language(task))
-    notes.note_compile(task, made)
-    return Served(result.stdout, result.stderr)
-
-
-def _precompile(task: Task, header: str) -> Served | Plain:
+def _precompile(task: Task) -> Result:
     """Makes a precompiled header, which is not cached, and notes what it is made from."""
     call, compile = task.call, task.compile
-    recording = Recording(task, *timed_scan(task))
-    result = call.compile(compile.command(task.maps))
-    if result.status != 0:
-        return Plain()
-    with suppress(Uncacheable, OSError):
-        made, _ = recording.finish(task.key, result)
-        identity, macros = files.digest(made.key, made.state), compile.values(Effect.DEFINE)
-        precompiled.write(call.settings.notes_folder, header, identity, macros, recording.inputs)
-    call.note("uncacheable", "making a precompiled header")
-    return Served(result.stdout, result.stderr)
+    with deadline.limit(OWN_SECONDS):
+        recording = Recording(task, *scanned(task))
+    with _compiled(task) as (result, outputs):
+        with suppress(Uncacheable, OSError):
+            recording.finish(result, outputs)
+            identity, macros = files.digest(task.key, recording.state), compile.values(Effect.DEFINE)
+            notes_folder = call.settings.notes_folder
+            precompiled.write(notes_folder, compile.precompiles, identity, macros, recording.inputs)
+        Event("uncacheable", "making a precompiled header", result.seconds, compile.source).write(
+            call.settings.folder
+        )
+        return result
 
 
-def _headers(task: Task, listed: list[str]) -> list[str]:
-    paths = [path for path in listed if not task.is_installed(path)]
-    return [task.roots.hide("\n".join(paths)), *(files.content_digest(path, task.roots) for path in paths)]
+def _seconds_for(outputs: Outputs) -> float:
+    return OWN_SECONDS + _SECONDS_PER_GIGABYTE * sum(map(os.path.getsize, outputs.files)) / 1e9
 
 
-def _language(task: Task) -> str:
-    """As the job's tool names it."""
-    language = task.compile.language()
-    return "C/C++" if task.call.settings.tool == "sccache" and language in ("C", "C++") else language
+def _differing_folders(found: Receipt) -> str:
+    roles = [tie.partition(" ")[2] for tie in found.ties if tie.startswith("folder ")]
+    return " or the ".join(roles[:2]) or "working folder"
 
 
 def _fault(call: Call, error: Exception) -> Event:
-    if isinstance(error, ToolFailed):
-        cause = f": {error}" if str(error) else ""
-        return Event("error", f"{call.settings.tool} failed on a compile that the compiler passes{cause}")
+    if isinstance(error, _FailedError):
+        return Event("error", "a compile failed through the launcher, and passed plainly")
     debugging.write_fault(call)
     cause = error.strerror if isinstance(error, OSError) and error.strerror else type(error).__name__
     return Event("error", f"the launcher failed: {cause}")
-
-
-def _write(path: str, content: bytes) -> None:
-    with open(path, "wb") as file:
-        file.write(content)

@@ -6,18 +6,18 @@ import os
 import re
 from contextlib import suppress
 
-from cacheclient.launcher.call import Call, encode
-from cacheclient.launcher.inputs import files, searches
-from cacheclient.launcher.inputs.receipt import Needs
-from cacheclient.launcher.task import Task
+from cacheclient.compile.call import Call, encode
+from cacheclient.compile.inputs import files, searches
+from cacheclient.compile.inputs.receipt import Receipt
+from cacheclient.compile.task import Task
 
 _VARIABLE = "CACHECLIENT_DEBUG_DIR"
 
 
-def write_key(task: Task, needs: Needs) -> None:
+def write_key(task: Task, receipt: Receipt) -> None:
     if not task.call.environ.get(_VARIABLE):
         return
-    roots, lines = task.roots, []
+    roots, needs, lines = task.roots, receipt.needs, []
     for name, text in task.parts._asdict().items():
         lines += [f"== {name}", *re.split("[\\0\\n ]", _readable(text))]
     lines.append("== inputs")
@@ -27,7 +27,8 @@ def write_key(task: Task, needs: Needs) -> None:
     lines.append("== headers that could be found")
     for found in searches.survey(roots.reveal(needs.searches)):
         lines += [roots.hide(f"{found.folder}/{name}") for name in found.names]
-    lines += ["== conditions", *(f"{name}: {task.circumstances.value(name)}" for name in needs.conditions)]
+    lines.append("== conditions")
+    lines += [f"{name}: {task.circumstances.value(name)}" for name in (*needs.conditions, *receipt.ties)]
     output = _readable(roots.hide(os.path.abspath(task.compile.output)))
     _write(task.call, re.sub(r"[^\w.-]+", "_", output)[-200:] + ".txt", _readable("\n".join(lines)) + "\n")
 

@@ -4,92 +4,114 @@ from __future__ import annotations
 
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
 from collections.abc import Mapping
-from contextlib import closing
+from typing import Any
 
-from cacheclient.launcher import names, settings
-from cacheclient.launcher.call import Call, Result, Served, environ_for_compilers
+from cacheclient.compile import names
+from cacheclient.compile.call import Call, Result, environ_for_compilers
+from cacheclient.launcher import commands
+from cacheclient.link import settings
+
+_SIGNALS = () if names.WINDOWS else (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
+
+
+class _Signalled(BaseException):
+    """It unwinds the launcher, which then ends by the same signal."""
 
 
 class _OwnCall(Call):
-    def compile(self, command: list[str]) -> Result:
-        done = subprocess.run(command, env=self.environ, capture_output=True, close_fds=False)
-        return Result(done.returncode, done.stdout, done.stderr)
+    def run(self, command: list[str], *, captures: bool) -> Result:
+        return _run(command, self.environ, captures=captures, on_terminal=self.has_terminal)
 
     def check_wanted(self) -> None:
         """The build ends this process when it no longer waits."""
 
 
 def main() -> int:
-    is_shim = names.name_of(sys.argv[0]) not in (names.LAUNCHER, "__main__.py")
-    if is_shim and not names.holds_shims(os.path.dirname(sys.argv[0])):
-        print(
-            f"cacheclient: copy {names.SHIM_MARK} from the folder of shims beside {sys.argv[0]}",
-            file=sys.stderr,
-        )
-        return 2
+    for number in _SIGNALS:
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, _unwind)
     try:
-        return _launch(sys.argv if is_shim else sys.argv[1:], _environ())
+        status = _launch(_environ())
+        return status - (1 << 32) if status >= 1 << 31 else status  # As Python takes a Windows crash's.
+    except commands.UsageError as error:
+        print(error, file=sys.stderr)
+        return error.status
     except KeyboardInterrupt:
         return 130
+    except _Signalled as signalled:
+        signal.signal(signalled.args[0], signal.SIG_DFL)
+        signal.raise_signal(signalled.args[0])
+        raise
 
 
-def _launch(command: list[str], environ: dict[str, str]) -> int:
-    while command and _only_leads_to_a_compiler(command):
-        command = command[1:]
-    if not command:
-        print(f"usage: {names.LAUNCHER} COMPILER ARGUMENT...", file=sys.stderr)
-        return 2
-    compiler = names.resolve(command[0], environ.get("PATH", os.defpath))
-    if compiler is None or not os.path.isfile(compiler):
-        print(
-            f"cacheclient: cannot find the compiler {compiler or names.name_of(command[0])}", file=sys.stderr
-        )
-        return 127
-    command = [compiler, *command[1:]]
+def _unwind(number: int, _frame: object) -> None:
+    raise _Signalled(number)
+
+
+def _launch(environ: dict[str, str]) -> int:
+    called_tool = environ.pop("CACHECLIENT_CALLED_TOOL", "")
+    given = commands.read(sys.argv, environ)
+    command, tool = given.words, given.tool or called_tool
+    if given.finds_compilers and "PATH" in environ:
+        environ["PATH"] = names.without_shims(environ["PATH"])
     job = settings.load(environ.get(settings.JOB_VARIABLE) or os.devnull)
-    if job is None:
-        return _run(command, environ)
+    if job is None or not given.is_for_the_cache:
+        return _run(command, environ).status
 
-    from cacheclient.launcher.caching import serve  # Outside a job, its imports would only cost time.
-    from cacheclient.launcher.notes import note_plain
-    from cacheclient.launcher.turns import Turn
+    try:
+        from cacheclient.launcher.caching import serve  # Outside a job, its imports would only cost time.
+    except ImportError:  # The cache folder with the wrapper's code is being deleted.
+        return _run(command, environ).status
 
     call = _OwnCall(job, command, environ_for_compilers(environ))
+    call.tool, call.has_terminal = tool, not names.WINDOWS and os.isatty(2)
+    call.launcher_pid = os.getpid() if sys.platform == "linux" else 0
     try:
-        ending = serve(call)
-        if isinstance(ending, Served):
-            for stream, content in ((sys.stdout, ending.stdout), (sys.stderr, ending.stderr)):
-                stream.buffer.write(content)
-                stream.buffer.flush()
-            return 0
-        with closing(Turn(call)) as turn:
-            turn.take_slot_for_plain_command()
-            started = time.monotonic()
-            status = _run(call.plain, call.environ)
-        if status == 0 and ending.event:
-            call.note(*ending.event)
-            if ending.event.kind == "uncacheable":
-                note_plain(job.folder, started, time.monotonic(), ending.event.text)
-        return status
+        result = serve(call) or call.run(call.plain, captures=False)
     finally:
         shutil.rmtree(call.scratch_folder, ignore_errors=True)
+    for stream, content in ((sys.stdout, result.stdout), (sys.stderr, result.stderr)):
+        if content:
+            stream.buffer.write(content)
+            stream.buffer.flush()
+    return result.status
 
 
-def _only_leads_to_a_compiler(command: list[str]) -> bool:
-    name = names.name_of(command[0])
-    if name in names.TOOLS:
-        return len(command) > 1 and not command[1].startswith("-")
-    return name == names.LAUNCHER
+def _run(
+    command: list[str], environ: Mapping[str, str], *, captures: bool = False, on_terminal: bool = False
+) -> Result:
+    """The status is as a shell would report it. The build's jobserver may be among the open files."""
+    streams: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} if captures else {}
+    terminal = None
+    if captures and on_terminal:
+        from cacheclient.launcher.terminal import Terminal
+
+        terminal = Terminal()
+        streams["stderr"] = terminal.writer
+    started = _clock()
+    with subprocess.Popen(command, env=environ, close_fds=False, **streams) as process:
+        while True:
+            try:
+                stdout, stderr = process.communicate(timeout=0.02 if terminal else None)
+                break
+            except subprocess.TimeoutExpired:
+                assert terminal
+                terminal.drain()
+            except _Signalled as signalled:
+                process.send_signal(signalled.args[0])
+                raise
+    status = process.returncode if process.returncode >= 0 else 128 - process.returncode
+    return Result(status, stdout or b"", terminal.close() if terminal else stderr or b"", _clock() - started)
 
 
-def _run(command: list[str], environ: Mapping[str, str]) -> int:
-    """The exit status, as a shell would report it. The build's jobserver may be among the open files."""
-    status = subprocess.call(command, env=environ, close_fds=False)
-    return status if status >= 0 else 128 - status
+def _clock() -> float:
+    """The processor time of all children that have ended. Windows does not keep that."""
+    return time.monotonic() if names.WINDOWS else sum(os.times()[2:4])
 
 
 def _environ() -> dict[str, str]:

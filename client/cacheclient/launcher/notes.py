@@ -1,93 +1,74 @@
-"""What launchers note about each compile, so that the job can say why it missed. It stays on the runner.
-
-    compiles   hit|miss  name  content  fingerprint  profile  milliseconds  header ids (for a miss)
-    profiles   profile  facts as JSON
-    headers    id  content  name
-    plain      seconds at the start  seconds at the end  reason
-
-Fields are parted by tabs. A profile is all that many compiles share: compiler, options, macros and variables.
-A fact's value is a digest of 8 bits. That shows a change 255 times in 256, and fits too many values to give a
-secret away. A file's content is a digest of 16 bits.
-"""
+"""What the launcher tells the agent of each compile, so that the job can say why it missed."""
 
 from __future__ import annotations
 
-import json
 import os
 import re
 import zlib
 from collections import defaultdict
-from contextlib import suppress
+from collections.abc import Mapping
 from functools import lru_cache
 
-from cacheclient.launcher.call import decode, encode
-from cacheclient.launcher.compilers.programs import STEERING_VARIABLES
-from cacheclient.launcher.inputs import files
-from cacheclient.launcher.inputs.receipt import Receipt
-from cacheclient.launcher.inputs.roots import CHECKOUT, Roots, in_one_spelling
-from cacheclient.launcher.names import WINDOWS
-from cacheclient.launcher.options.table import Effect
-from cacheclient.launcher.settings import COMPILES, HEADERS, PLAIN, PROFILES
-from cacheclient.launcher.task import Task
+from cacheclient.compile.call import encode
+from cacheclient.compile.compilers.programs import STEERING_VARIABLES
+from cacheclient.compile.inputs import files
+from cacheclient.compile.inputs.receipt import Receipt
+from cacheclient.compile.inputs.roots import CHECKOUT, Roots, in_one_spelling
+from cacheclient.compile.names import WINDOWS
+from cacheclient.compile.options.table import Effect
+from cacheclient.compile.task import Task
+from cacheclient.link.requests import ABSENT, THERE, Note
 
 _NOT_IN_A_PROFILE = (Effect.SOURCE, Effect.OUTPUT, Effect.DEPENDENCIES)
 _FAMILIES = ("-W", "-f", "-fno-", "-m")  # The rest of such a word, up to any "=", is a name and no value.
 _VARIABLES = (*STEERING_VARIABLES, "SCCACHE_C_CUSTOM_CACHE_BUSTER", "CCACHE_NAMESPACE", "CCACHE_RECACHE")
-_profiles: dict[tuple[object, ...], str] = {}
+_OF_SINGLE_FILES = ("link ", "same-", "exists ")
+_MOST_PROFILES = 1000
 
 
-def note_compile(task: Task, receipt: Receipt, missed_seconds: float | None = None) -> None:
-    """A hit costs one short append, once the process has seen its options and headers."""
-    with suppress(Exception):  # An explanation is not worth a compile.
-        call, names = task.call, receipt.needs.inputs.split("\n")
-        ids = _ids_of_names(call.cwd, task.roots)
-        if unseen := [name for name in names[1:] if name not in ids]:  # The first input is the source.
-            _note_headers(task, unseen, ids)
-        fields = [
-            "hit" if missed_seconds is None else "miss",
+class Told:
+    """What one connection to the agent has carried, and so need not carry again."""
+
+    def __init__(self) -> None:
+        self.profiles: dict[tuple[object, ...], str] = {}
+        self.headers: set[int] = set()
+        self.ids = lru_cache(maxsize=32)(self._no_ids)
+        """For a working folder and its roots, the id of each header by its name in a receipt."""
+
+    @staticmethod
+    def _no_ids(cwd: str, roots: Roots) -> dict[str, int]:
+        return {}
+
+
+def describe(task: Task, receipt: Receipt, told: Told, probes: Mapping[str, bool] | None) -> Note | None:
+    """A hit costs little, once the connection has carried its options and headers. It has no `probes`."""
+    try:
+        names = receipt.needs.inputs.split("\n")[1:]  # The first input is the source.
+        ids, new_headers = told.ids(task.call.cwd, task.roots), []
+        for name in [name for name in names if name not in ids]:
+            path = task.roots.reveal(name)
+            portable = _portable(task, path)
+            ids[name] = zlib.crc32(encode(portable))
+            if ids[name] not in told.headers:
+                told.headers.add(ids[name])
+                content = files.content_digest(path, None if name[:5] == "/usr/" else task.roots)
+                new_headers.append((ids[name], content[:4], portable))
+        missed_ids = [ids[name] for name in names] if probes is not None else []
+        folders = receipt.needs.searches.partition("\n")[0]
+        for name, is_there in (probes or {}).items():
+            missed_ids.append(zlib.crc32(encode(f"{folders}\n{name}")))
+            new_headers.append((missed_ids[-1], THERE if is_there else ABSENT, name))
+        conditions = [*receipt.needs.conditions, *receipt.ties]
+        return Note(
             _portable(task, task.compile.source),
             task.parts.source[:4],
-            receipt.key[:3] + receipt.state[:3],
-            _profile(task, receipt.needs.conditions),
-            str(round(1000 * (missed_seconds or 0))),
-            "" if missed_seconds is None else " ".join(ids[name] for name in names[1:]),
-        ]
-        _append(call.settings.folder, COMPILES, "\t".join(fields) + "\n")
-
-
-def note_plain(folder: str, started: float, ended: float, reason: str) -> None:
-    with suppress(OSError):
-        _append(folder, PLAIN, f"{started}\t{ended}\t{' '.join(reason.split())}\n")
-
-
-@lru_cache(maxsize=256)
-def _ids_of_names(cwd: str, roots: Roots) -> dict[str, str]:
-    """Filled by its callers, with the names as receipts spell them."""
-    return {}
-
-
-@lru_cache(maxsize=1)
-def _noted_headers(folder: str) -> set[str]:
-    """Where each compile has a process of its own, this keeps each from noting all of its headers again."""
-    try:
-        return {line[:8] for line in decode(files.read(os.path.join(folder, HEADERS))).split("\n")}
-    except OSError:
-        return set()
-
-
-def _note_headers(task: Task, names: list[str], ids: dict[str, str]) -> None:
-    folder, lines = task.call.settings.folder, []
-    noted = _noted_headers(folder)
-    for name in names:
-        path = task.roots.reveal(name)
-        portable = _portable(task, path)
-        ids[name] = f"{zlib.crc32(encode(portable)):08x}"
-        if ids[name] not in noted:
-            noted.add(ids[name])
-            content = files.content_digest(path, None if name[0] == "/" else task.roots)
-            lines.append(f"{ids[name]}\t{content[:4]}\t{portable}\n")
-    if lines:
-        _append(folder, HEADERS, "".join(lines))
+            receipt.key[:3] + files.digest(receipt.state, receipt.place)[:3],
+            *_profile(task, [each for each in conditions if not each.startswith(_OF_SINGLE_FILES)], told),
+            new_headers,
+            missed_ids,
+        )
+    except (OSError, ValueError):  # An explanation is not worth a compile.
+        return None
 
 
 def _portable(task: Task, path: str) -> str:
@@ -97,15 +78,16 @@ def _portable(task: Task, path: str) -> str:
     return named.replace(f"<{CHECKOUT}>/", "", 1)
 
 
-def _profile(task: Task, conditions: list[str]) -> str:
+def _profile(task: Task, conditions: list[str], told: Told) -> tuple[str, dict[str, str]]:
+    """Its name, and its facts unless they have been told."""
     compile, parts = task.compile, task.parts
     options = [option for option in compile.all_options if option.effect not in _NOT_IN_A_PROFILE]
     held = {condition: repr(task.circumstances.value(condition)) for condition in conditions}
     words = "\0".join(word for option in options for word in option.words)
     variables = [(name, task.call.environ[name]) for name in _VARIABLES if name in task.call.environ]
     key = (task.roots, words, parts.toolchain, parts.named_files, parts.paths, *variables, *held.items())
-    if key in _profiles:
-        return _profiles[key]
+    if key in told.profiles:
+        return told.profiles[key], {}
 
     values: defaultdict[str, list[str]] = defaultdict(list)
     for option in options:
@@ -125,13 +107,10 @@ def _profile(task: Task, conditions: list[str]) -> str:
     facts["steps"] = files.digest(parts.toolchain)[:2]
     facts["named"] = files.digest(parts.named_files)[:4]
     facts["place"] = files.digest(parts.paths)[:4]
-    text = json.dumps(facts, sort_keys=True)
-    profile = files.digest(text)[:12]
-    _append(task.call.settings.folder, PROFILES, f"{profile}\t{text}\n")
-    if len(_profiles) > 1000:
-        _profiles.clear()
-    _profiles[key] = profile
-    return profile
+    if len(told.profiles) > _MOST_PROFILES:
+        told.profiles.clear()
+    told.profiles[key] = files.digest(sorted(facts.items()))[:12]
+    return told.profiles[key], facts
 
 
 def _compiler(task: Task) -> object:
@@ -142,8 +121,3 @@ def _compiler(task: Task) -> object:
     if toolchain.family == "msvc":
         return files.signature(task.call.compiler)[2:3]  # Its size.
     return task.parts.toolchain.partition("\n")[0]
-
-
-def _append(folder: str, name: str, text: str) -> None:
-    with open(os.path.join(folder, name), "ab", buffering=0) as file:
-        file.write(encode(text))

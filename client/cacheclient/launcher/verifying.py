@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from enum import Enum
+from typing import Dict, List
 
-from cacheclient.launcher.inputs import objects
+from cacheclient.compile.inputs import objects
+
+Digests = List[Dict[bytes, List[bytes]]]
+"""For each output, the digests of its sections by their name."""
 
 _TEMPORARY_NAME = re.compile(rb"tmpxft_[0-9a-f]{8}_[0-9a-f]{8}")
-_DEBUG_INFORMATION = re.compile(rb"(\.rela?)?\.(z?debug|gnu\.debuglto_|stab|BTF|ctf|chks64)")
+_NAME_SIZE = len("tmpxft_00000000_00000000")
 # nvcc puts a hash of the source's path into names and device code, and LTO's code is kept with its paths.
 _FOLLOWS_THE_PATH = {
-    False: re.compile(rb"\.(gnu\.lto_|llvm\.lto|symtab$|strtab$|shstrtab$)|whole$|.*fatbin"),
+    False: re.compile(rb"\.(gnu\.lto_|llvm\.lto|llvmbc|symtab\d*$|strtab$|shstrtab$)|whole$|.*fatbin"),
     True: re.compile(rb"(?!\.text)"),
 }
 
@@ -24,13 +29,30 @@ class Verdict(Enum):
     MOVED = "device code, LTO code or an unknown format from another folder"
 
 
+def digests(outputs: list[str]) -> Digests:
+    found: Digests = []
+    for path in outputs:
+        found.append({})
+        with open(path, "rb") as file:
+            for section in objects.sections(file):
+                is_coffs_symbols = re.fullmatch(rb"\.symtab\d+", section.name)
+                chunks = (objects.coff_symbols if is_coffs_symbols else objects.chunks)(file, section)
+                hasher = hashlib.sha256()
+                for chunk in _without_temporary_names(chunks):
+                    hasher.update(chunk)
+                # gcc names its LTO sections with a random number.
+                name = b".gnu.lto_" if section.name.startswith(b".gnu.lto_") else section.name
+                found[-1].setdefault(_TEMPORARY_NAME.sub(b"", name), []).append(hasher.digest())
+    return found
+
+
 def compare(
-    cached: list[bytes], fresh: list[bytes], is_moved: bool, is_nvcc: bool, again: Callable[[], list[bytes]]
+    cached: Digests, fresh: Digests, is_moved: bool, is_nvcc: bool, again: Callable[[], Digests]
 ) -> Verdict:
     """`is_moved` says that the hit comes from other folders. `again` compiles once more."""
     differing = _differences(cached, fresh)
     if is_moved:
-        differing = {name for name in differing if not _DEBUG_INFORMATION.match(name)}
+        differing = {name for name in differing if not objects.Section(name, 0, 0).is_debug_information}
     if not differing:
         return Verdict.SAME
     if is_moved:
@@ -39,22 +61,23 @@ def compare(
             return Verdict.MOVED
     if varying := _differences(fresh, again()):
         # A name that varies, such as one with a process id, moves all that follows it. Only code stays put.
-        shared = _parts(cached[0]).keys() & _parts(fresh[0]).keys()
+        shared = cached[0].keys() & fresh[0].keys()
         differing = {name for name in (differing - varying) & shared if name.startswith(b".text")}
     return Verdict.DIFFERENT if differing else Verdict.VARIES
 
 
-def _differences(outputs: list[bytes], others: list[bytes]) -> set[bytes]:
-    """The names of the parts that differ."""
+def _differences(outputs: Digests, others: Digests) -> set[bytes]:
+    """The names of the sections that differ."""
     names: set[bytes] = set()
-    for first, second in zip(map(_parts, outputs), map(_parts, others)):
+    for first, second in zip(outputs, others):
         names.update(name for name in {*first, *second} if first.get(name) != second.get(name))
     return names
 
 
-def _parts(output: bytes) -> dict[bytes, list[bytes]]:
-    parts: dict[bytes, list[bytes]] = {}
-    for name, content in objects.parts(_TEMPORARY_NAME.sub(lambda name: b"0" * len(name[0]), output)):
-        # gcc names its LTO sections with a random number.
-        parts.setdefault(b".gnu.lto_" if name.startswith(b".gnu.lto_") else name, []).append(content)
-    return parts
+def _without_temporary_names(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    held = b""
+    for chunk in chunks:
+        chunk = _TEMPORARY_NAME.sub(b"0" * _NAME_SIZE, held + chunk)
+        held = chunk[-_NAME_SIZE:]  # A name may go on in the next chunk.
+        yield chunk[:-_NAME_SIZE]
+    yield held

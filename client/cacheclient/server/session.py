@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import threading
 import time
 from collections.abc import Iterator, Mapping
@@ -20,6 +21,8 @@ from cacheserver.protocol.claims import AFFINITY_HEADER
 from cacheserver.protocol.scopes import Address, Scope, run_ref
 
 TIMEOUT = 5.0
+TOO_OLD = "old_server"  # The cause of the fault of a server that lacks the launcher's keys.
+_OLDEST_SERVER = (0, 2)
 _RENEW_BEFORE = 120  # Seconds before an exchanged token expires.
 _RENEW_AT_MOST_EVERY = 10
 
@@ -43,6 +46,7 @@ class Session:
         self.ref = origin.ref
         self.scopes: dict[str, ScopeInfo] = {}  # By CUDA version, once fetched.
         self.refusal: ServerError | None = None  # Why the OIDC token bought nothing.
+        self.too_old: ServerError | None = None
         self._options, self._origin, self._credentials = options, origin, credentials
         self._token = credentials.token
         self._uses_oidc = not self._token and bool(credentials.id_token or credentials.github_url)
@@ -54,8 +58,8 @@ class Session:
     def address(self, cuda: str) -> Address:
         self.token()  # The exchange can change the ref.
         project, run_id = self._origin.project, self._origin.run_id
-        if run_id:  # `only` makes a server that does not know runs keep to this one too.
-            return Address(Scope(project, cuda, run_ref(run_id, self.ref)), only=True)
+        if run_id:
+            return Address(Scope(project, cuda, run_ref(run_id, self.ref)))
         return Address(Scope(project, cuda, self.ref), self._origin.base)
 
     def token(self) -> str:
@@ -94,6 +98,10 @@ class Session:
             reply = self.call("GET", f"/api/v1/scope/{self.address(cuda).prefix()}")
             if not reply.keys() >= set(ScopeInfo._fields):
                 raise self.pool.bad_reply()
+            if tuple(map(int, re.findall("[0-9]+", str(reply["version"]))[:2])) < _OLDEST_SERVER:
+                text = f"{self.pool.name} is cacheserver {reply['version']}, which cannot keep this wrapper's"
+                self.too_old = ServerError(f"{text} entries: upgrade the servers first", TOO_OLD, 400)
+                raise self.too_old
             self.scopes[cuda] = ScopeInfo(*(reply[name] for name in ScopeInfo._fields))
         return self.scopes[cuda]
 

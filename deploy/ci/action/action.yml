@@ -11,7 +11,7 @@ inputs:
     description: "A token. Leave it out for OIDC, which needs `permissions: {id-token: write}`."
     required: false
   tool:
-    description: ccache or sccache, which must be on PATH. By default, ccache where there is one.
+    description: The stock tool, ccache or sccache, that the job leads to its agent. By default, those on PATH.
     required: false
 runs:
   using: composite

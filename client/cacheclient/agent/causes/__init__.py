@@ -1,1 +1,1 @@
-"""Why a job missed: its launchers' notes, compared with the record of earlier jobs of its name."""
+"""Why a job missed: its launchers' notes, compared with the baseline of earlier jobs of its name."""

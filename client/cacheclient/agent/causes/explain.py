@@ -9,11 +9,13 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
-from cacheclient.agent.causes.noted import Compiled, Noted
-from cacheclient.agent.causes.record import File, Record, identify
+from cacheclient.agent.causes.baseline import Baseline, File, identify
+from cacheclient.agent.causes.noted import Compiled, Notebook
 from cacheclient.agent.messages import Cause
+from cacheclient.link.requests import ABSENT, THERE
 
 
 class Reason(NamedTuple):
@@ -33,10 +35,14 @@ _MOVED = Reason("path", "the source", "the source's path differs between runners
 _COMPILER = Reason("compiler", "", "another compiler or toolkit")
 _WHOLE_FACTS = {
     "compiler": _COMPILER,
-    "tool": Reason("tool", "", "another tool, or another version of it"),
+    "version": Reason("tool", "", "another version of cacheclient, whose keys differ"),
     "named": Reason("option", "a file", "a file that an option names changed"),
     "used date": Reason("macro", "__DATE__", "macro __DATE__ has another value"),
     "used output": Reason("path", "the output", "the output's path differs, and a message shows it"),
+    "used terminal": Reason(
+        "variable", "TERM", "only one job's messages go to a terminal, which colours them"
+    ),
+    "used working folder": Reason("path", "the working folder", "the working folder differs"),
     "used charset": Reason("variable", "LC_CTYPE", "the locale differs, and the compiler prints a message"),
     "used language": Reason("variable", "LANG", "the locale differs, and the compiler prints a message"),
 }
@@ -50,8 +56,10 @@ _ADVICE = {
     "header": "If it holds a time stamp, a build number or a commit, include it from one source file only",
     "option": "If it holds a time stamp, a build number or a commit, give it to one source file only",
     "variable": "Give it one value in all jobs",
-    "path": "Use one path on all runners, or keep the folder below --checkout",
+    "path": "Use one path on all runners, or give --portable-paths",
 }
+_PROBED = {THERE: "has appeared", ABSENT: "has vanished"}
+_MOST_SUSPECTS, _NAMED_SOURCES = 8, 10
 _GENERATED = re.compile(r"^<|version|build|commit|revision|stamp", re.IGNORECASE)
 
 
@@ -63,7 +71,7 @@ def all_for(reason: Reason, misses: list[Compiled]) -> list[Cause]:
     return _ranked((reason, miss) for miss in misses)
 
 
-def explain(noted: Noted, earlier: Record, *, had_trouble: bool) -> list[Cause]:
+def explain(noted: Notebook, earlier: Baseline, *, had_trouble: bool) -> list[Cause]:
     """`had_trouble` says that some lookups of this job got no answer."""
     comparison = _Comparison(noted, earlier, UNANSWERED if had_trouble else EVICTED)
     suspects = [(comparison.reasons(each), each) for each in noted.compiles if each.is_miss]
@@ -98,22 +106,26 @@ def accident(causes: list[Cause], found_streaks: dict[str, list[int]]) -> str:
 
 
 class _Comparison:
-    def __init__(self, noted: Noted, earlier: Record, unchanged: Reason) -> None:
+    def __init__(self, noted: Notebook, earlier: Baseline, unchanged: Reason) -> None:
         self._noted, self._earlier, self._unchanged = noted, earlier, unchanged
+        self._header_reason = lru_cache(maxsize=None)(self._name_header)
         self._by_place: defaultdict[tuple[int, int], list[File]] = defaultdict(list)
         for file in earlier.files:
             self._by_place[file.name, file.place].append(file)
         self._contents = {(file.name, file.content) for file in earlier.files}
         self._differences: dict[tuple[str, int], tuple[list[Reason], list[Reason]]] = {}
-        self._changed: set[str] = set()  # Headers whose content no earlier job has seen,
-        self._reverted: set[str] = set()  # those that are as they were before the last job,
-        self._added: set[str] = set()  # and those that none has read.
-        for header_id, header in noted.headers.items():
-            contents = earlier.headers.get(header_id, "").split()
+        # Each is a bitmap of the job's headers.
+        self._changed = 0  # Those whose content no earlier job has seen,
+        self._reverted = 0  # those that are as they were before the last job,
+        self._added = 0  # and those that none has read.
+        for place, header in enumerate(noted.headers):
+            contents = earlier.headers.get(header.id, "").split()
             if not contents:
-                self._added.add(header_id)
+                self._added |= (header.content not in _PROBED) << place
+            elif header.content not in contents:
+                self._changed |= 1 << place
             elif header.content != contents[0]:
-                (self._reverted if header.content in contents else self._changed).add(header_id)
+                self._reverted |= 1 << place
 
     def reasons(self, miss: Compiled) -> list[Reason]:
         """Never empty."""
@@ -122,24 +134,33 @@ class _Comparison:
             is_outside = re.match(r"/|\w:", miss.name)
             return [_MOVED if is_outside and (name, miss.content) in self._contents else NEW]
         if same := [file for file in files if file.fingerprint == miss.fingerprint]:
-            return self._facts(miss, same[0])[0] or [self._unchanged]  # The tool has settings of its own.
+            return self._facts(miss, same[0])[0] or [self._unchanged]
         nearest = min(files, key=lambda file: len(self._facts(miss, file)[0]))  # Of equals, the newest.
         first, last = self._facts(miss, nearest)
-        ids = miss.header_ids.split()
+        read = miss.headers
         reasons = [*first, *[SOURCE] * (nearest.content != miss.content)]
         if _COMPILER not in first:  # Its own headers change with it.
-            reasons += self._headers(self._changed.intersection(ids), "changed")
+            reasons += self._headers(self._changed & read, "changed")
         return (
             reasons
             or last
-            or self._headers(self._reverted.intersection(ids), "changed")
-            or self._headers(self._added.intersection(ids), "is a new header")
+            or self._headers(self._reverted & read, "changed")
+            or self._headers(self._added & read, "is a new header")
             or [UNKNOWN]
         )
 
-    def _headers(self, ids: set[str], what: str) -> list[Reason]:
-        names = sorted(self._noted.headers[header_id].name for header_id in ids)[:8]
-        return [Reason("header", name, f"{name} {what}") for name in names]
+    def _headers(self, bitmap: int, what: str) -> list[Reason]:
+        """The first few that the job met, which are the likeliest to be read by many files."""
+        reasons: list[Reason] = []
+        while bitmap and len(reasons) < _MOST_SUSPECTS:
+            lowest = bitmap & -bitmap
+            bitmap ^= lowest
+            reasons.append(self._header_reason(lowest.bit_length() - 1, what))
+        return reasons
+
+    def _name_header(self, place: int, what: str) -> Reason:
+        _, content, name = self._noted.headers[place]
+        return Reason("header", name, f"{name} {_PROBED.get(content, what)}")
 
     def _facts(self, miss: Compiled, file: File) -> tuple[list[Reason], list[Reason]]:
         """How their profiles differ: what is a cause for sure, and what is one only if nothing else is."""
@@ -151,7 +172,8 @@ class _Comparison:
             facts = [fact for fact in facts if not fact.startswith("used ") or (fact in now and fact in then)]
             first = [_reason(fact, fact in now, fact in then) for fact in facts if fact not in _LAST_FACTS]
             last = [_LAST_FACTS[fact] for fact in facts if fact in _LAST_FACTS]
-            self._differences[pair] = [_COMPILER] if _COMPILER in first else first[:8], last
+            whole = [reason for reason in (_WHOLE_FACTS["version"], _COMPILER) if reason in first]
+            self._differences[pair] = whole[:1] or first[:_MOST_SUSPECTS], last
         return self._differences[pair]
 
 
@@ -168,10 +190,14 @@ def _reason(fact: str, is_there: bool, was_there: bool) -> Reason:
 
 
 def _ranked(blamed: Iterable[tuple[Reason, Compiled]]) -> list[Cause]:
-    misses: defaultdict[Reason, list[float]] = defaultdict(list)
+    misses: defaultdict[Reason, list[Compiled]] = defaultdict(list)
     for reason, miss in blamed:
-        misses[reason].append(miss.seconds)
-    causes = [Cause(*reason, len(times), round(sum(times), 3)) for reason, times in misses.items()]
+        misses[reason].append(miss)
+    causes = []
+    for reason, files in misses.items():
+        costliest = [miss.name for miss in sorted(files, key=lambda miss: -miss.seconds)[:_NAMED_SOURCES]]
+        seconds = round(sum(miss.seconds for miss in files), 3)
+        causes.append(Cause(*reason, len(files), seconds, _ADVICE.get(reason.kind, ""), costliest))
     return sorted(causes, key=lambda cause: -cause.seconds)
 
 

@@ -42,6 +42,7 @@ labels:
 {{- define "cacheserver.environment" -}}
 {{- $variables := dict
   "AWS_DEFAULT_REGION" .Values.s3.region
+  "CACHESERVER_ALLOWED_HOSTS" (ternary .Values.ingress.host "" .Values.ingress.enabled)
   "CACHESERVER_ALLOW_OPEN" (ternary "true" "" (empty .Values.auth.existingSecret))
   "CACHESERVER_AUTH_KEY_FILE" (ternary "" "/etc/cacheserver/auth/key" (empty .Values.auth.existingSecret))
   "CACHESERVER_CONFIG" "/etc/cacheserver/config/cacheserver.toml"

@@ -1,0 +1,1 @@
+"""Learning what the bucket holds, and answering lookups meanwhile."""

@@ -1,0 +1,1 @@
+"""Blobs on their way into packs, and out of them."""

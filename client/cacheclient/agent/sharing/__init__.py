@@ -1,0 +1,1 @@
+"""`--share-work`: dividing the compiles that several jobs miss at once."""

@@ -1,0 +1,1 @@
+"""What the wrapper's own processes tell each other, through the job's folder and a private socket."""

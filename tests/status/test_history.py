@@ -208,7 +208,7 @@ async def test_totals_are_of_all_jobs_however_few_are_listed(history, path, monk
     for number in range(12):
         cause = {"kind": "header", "subject": "a.h", "files": 2, "seconds": 10, "sources": [f"{number}.c"]}
         await history.add_job(job(NOON - 99 + number, pull(number), causes=[cause], plain=[cause]), False)
-        await history.add_job(job(NOON - 99 + number, write_only=True, misses=3), True)
+        await history.add_job(job(NOON - 98.5 + number, write_only=True, misses=3), True)
     await history.save()
     found = report(open_history(path.parent))
     assert (len(found["jobs"]), found["lost"]["seconds"], found["total"]["write_only"]) == (5, 120, 36)

@@ -1,6 +1,7 @@
 """The status page in Chromium."""
 
 import pytest
+from selenium.common import WebDriverException
 from selenium.webdriver.common.by import By
 from selenium.webdriver.common.keys import Keys
 from selenium.webdriver.support.expected_conditions import staleness_of
@@ -179,15 +180,20 @@ def test_every_figure_is_in_sight(browser, server, width):
         browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
 
 
+def wait_for_the_next_page(browser, old_element):
+    """While one page replaces another, Chromium may answer with an error of its own."""
+    WebDriverWait(browser, 30, ignored_exceptions=[WebDriverException]).until(staleness_of(old_element))
+
+
 def sign_in(browser, token):
     field = find(browser, "input[name=token]")[0]
     field.send_keys(token, Keys.ENTER)
-    WebDriverWait(browser, 30).until(staleness_of(field))
+    wait_for_the_next_page(browser, field)
 
 
 def sign_out(browser):
     (button := find(browser, "#token button")[0]).click()
-    WebDriverWait(browser, 30).until(staleness_of(button))
+    wait_for_the_next_page(browser, button)
 
 
 @pytest.fixture

@@ -66,6 +66,16 @@ def test_a_slow_server_is_not_asked_once_that_has_cost_too_much(runner, gateway,
 
 
 @pytest.mark.slow
+def test_a_lookup_that_a_slow_server_had_no_time_to_answer_is_no_fault(runner, gateway, store):
+    store("so that the chain is not empty", b"entry", 0)
+    gateway.set(None, only="pending=1", delay=1.3)
+    job = runner.start("--prefetch-size", "0")
+    assert job.get(key("answered")) is None and job.get(key("given up")) is None
+    report = job.stop("--strict")
+    assert report["transfers"]["unanswered"] == 1 and "too slow" in the_warning(report)
+
+
+@pytest.mark.slow
 def test_lookups_wait_again_once_the_job_has_compiled_what_the_server_had(runner, gateway, store):
     store("first", b"entry", 60)
     store("second", b"entry", 60)

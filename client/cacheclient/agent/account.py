@@ -18,6 +18,7 @@ from typing import NamedTuple
 
 ALLOWANCE, CEILING, WHOLE_JOB = 2.0, 3.25, 4.0
 _SHORTEST_SILENCE, _USUAL_SILENCE, _LONGEST_SILENCE = 0.25, 1.5, 5.0
+_LATENCIES = 3  # A server that has been silent for so many of its usual answers has failed.
 _RECENT = 128  # How many waits and compiles the width is taken from.
 _QUICKEST_COMPILE_MS = 10
 _GUESS, _GUESSED_RATE = 0.05, 10e6  # Seconds, and bytes of output a second.
@@ -59,8 +60,12 @@ class Account:
     @property
     def silence_limit(self) -> float:
         """How long a lookup may wait for the first sign of an answer."""
-        needed = min(max(_USUAL_SILENCE, 3 * self.latency), _LONGEST_SILENCE)
+        needed = min(max(_USUAL_SILENCE, _LATENCIES * self.latency), _LONGEST_SILENCE)
         return max(min((CEILING - self.deficit) / 2, needed), _SHORTEST_SILENCE)
+
+    def is_only_slow(self, silence: float) -> bool:
+        """Whether a lookup was given up before a server as slow as this one had to answer."""
+        return silence < min(_LATENCIES * self.latency, _LONGEST_SILENCE)
 
     def begin_wait(self, now: float) -> Wait:
         with self._lock:

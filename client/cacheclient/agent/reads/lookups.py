@@ -63,10 +63,7 @@ class Lookups:
         self._waiting.add(lookup)  # Before the check, so that a breaker that opens now still wakes it.
         try:
             if not self._account.may_wait:
-                self._counters.slow(
-                    f"{self._session.pool.name} is too slow for this build: waiting for it cost more time "
-                    "than hits saved, so some files were compiled without asking it"
-                )
+                self._note_slow_server()
             elif not self.breaker.is_open:
                 spawn(self._request, lookup, cuda, keys)
                 bodies = self._wait(lookup, cuda, keys[0])
@@ -141,6 +138,8 @@ class Lookups:
         self._account.end_wait(wait, now, failed=is_silent)
         if outcome:
             self._counters.fault(outcome.cause, outcome)
+        elif verdict == "silent" and self._account.is_only_slow(now - lookup.heard_at):
+            self._note_slow_server()
         elif verdict == "silent":
             text = f"{self._session.pool.name} did not answer within {now - lookup.heard_at:.1f} s"
             self._counters.fault("timeout", text)
@@ -150,6 +149,12 @@ class Lookups:
                     other.done.set()
             spawn(self._probe, cuda)
         return None
+
+    def _note_slow_server(self) -> None:
+        self._counters.slow(
+            f"{self._session.pool.name} is too slow for this build: waiting for it cost more time "
+            "than hits saved, so some files were compiled without asking it"
+        )
 
     def _decline(self, lookup: _Lookup, cuda: str, key: str) -> None:
         assert lookup.frame

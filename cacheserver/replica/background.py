@@ -7,6 +7,7 @@ from typing import Any
 
 from cacheserver.local.directory import is_index_damage
 from cacheserver.model.errors import RequestError
+from cacheserver.model.threads import cancel_all
 from cacheserver.telemetry.metrics import Metrics
 
 log = logging.getLogger(__name__)
@@ -35,9 +36,7 @@ class Background:
         self._own(repeat())
 
     async def stop(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await cancel_all(self._tasks)
 
     def report(self, error: Exception) -> None:
         """Takes an error that nobody else can handle."""

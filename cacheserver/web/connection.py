@@ -12,6 +12,7 @@ from typing import cast
 from aiohttp import web
 
 from cacheserver.model import limits
+from cacheserver.model.threads import cancel_all
 from cacheserver.replica.accounting import Visit
 from cacheserver.telemetry.metrics import Metrics
 from cacheserver.web.buffers import Buffers
@@ -73,9 +74,7 @@ class Connections:
                 connection.transport.close()
 
     async def cancel_late_replies(self) -> None:
-        for task in self.late_replies:
-            task.cancel()
-        await asyncio.gather(*self.late_replies, return_exceptions=True)
+        await cancel_all(self.late_replies)
 
 
 class Connection(asyncio.Protocol):

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 
 from cacheserver.model.errors import DiskFullError
 from cacheserver.model.records import Pack, PackState
+from cacheserver.model.threads import cancel_all
 from cacheserver.remote import names
 from cacheserver.remote.bucket import FULL_LISTING_SECONDS, LOOK_BACK_SECONDS, Bucket, unread_pack
 from cacheserver.remote.catch_up.checkpoints import Checkpoints
@@ -100,8 +101,7 @@ class Follower:
 
     async def close(self) -> None:
         if self._survey:
-            self._survey.cancel()
-            await asyncio.gather(self._survey, return_exceptions=True)
+            await cancel_all([self._survey])
         await asyncio.gather(self._pack_reader.close(), self._purge_reader.close())
         if self._catch_up.mapped:
             await self._catch_up.mapped.close()

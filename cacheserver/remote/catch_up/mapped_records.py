@@ -13,6 +13,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from cacheserver.model import limits
 from cacheserver.model.records import Record, Row, from_row
+from cacheserver.model.threads import cancel_all
 from cacheserver.remote import codec
 from cacheserver.remote.bucket import Bucket, read_table, unread_pack
 from cacheserver.remote.catch_up import key_map_codec
@@ -116,10 +117,7 @@ class MappedRecords:
 
     async def close(self) -> None:
         self._ahead = iter(())
-        tasks = [read.task for read in self._reads.values()]
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await cancel_all(read.task for read in self._reads.values())
 
     # Waiting
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from cacheserver.model.errors import UnavailableError
 from cacheserver.model.records import Pack, PackState
+from cacheserver.model.threads import cancel_all
 from cacheserver.remote import codec
 from cacheserver.remote.bucket import Bucket, read_table
 from cacheserver.remote.catch_up.progress import CatchUp
@@ -77,10 +78,7 @@ class PackReader:
             raise failure.error
 
     async def close(self) -> None:
-        tasks = list(self._reading.values())
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await cancel_all(self._reading.values())
 
     async def _try_to_read(self, pack: Pack) -> None:
         try:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from cacheserver.model.limits import SMALL_ENTRY_SIZE
+from cacheserver.model.threads import cancel_all
 from cacheserver.remote.objects import GoneError, ObjectStore, StoreError, download
 
 BLOCK_SIZE = 4 << 20
@@ -87,10 +88,7 @@ class Windows:
                 self._windows.pop(block).task.cancel()
 
     async def close(self) -> None:
-        tasks = [window.task for window in self._windows.values()]
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await cancel_all(window.task for window in self._windows.values())
 
     def _make_room(self, now: float) -> bool:
         """A window that is still in use stays: scattered reads must not fetch block after block."""

@@ -10,6 +10,7 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
+from cacheserver.model.threads import cancel_all
 from cacheserver.remote import codec, names
 from cacheserver.remote.bucket import FULL_LISTING_SECONDS, LOOK_BACK_SECONDS, Bucket
 from cacheserver.remote.objects import ObjectInfo, pages
@@ -70,8 +71,7 @@ class JobExchange:
 
     async def close(self) -> None:
         if self._refreshing:
-            self._refreshing.cancel()
-            await asyncio.gather(self._refreshing, return_exceptions=True)
+            await cancel_all([self._refreshing])
 
     async def exchange(self) -> None:
         """An object that cannot be read or deleted holds up nothing else."""

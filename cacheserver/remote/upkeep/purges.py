@@ -7,6 +7,7 @@ from functools import partial
 
 from cacheserver.model.errors import DiskFullError
 from cacheserver.model.records import MAX_SKEW, MICROSECONDS, UNPUBLISHED, Purge
+from cacheserver.model.threads import cancel_all
 from cacheserver.remote import codec, names
 from cacheserver.remote.bucket import Bucket
 from cacheserver.remote.objects import ObjectInfo, StoreError, persist
@@ -50,10 +51,7 @@ class PurgeReader:
             raise StoreError(f"purge {name} cannot be read, so its project's older entries miss: {reason}")
 
     async def close(self) -> None:
-        tasks = list(self._reading.values())
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await cancel_all(self._reading.values())
 
     async def _try_to_read(self, info: ObjectInfo) -> None:
         try:

@@ -99,6 +99,20 @@ class Call(ABC):
         os.mkdir(folder := self.scratch(os.urandom(6).hex()))
         return folder
 
+    def capture_with(self, environ: Mapping[str, str], command: list[str]) -> Result:
+        """Like `run`, with other variables than the compiler's."""
+        given, self.environ = self.environ, environ
+        try:
+            return self.run(command, captures=True)
+        finally:
+            self.environ = given
+
+    @property
+    def must_compile(self) -> bool:
+        """Whether the build has asked a stock tool to compile again, and so asks the launcher."""
+        asked_of_sccache = self.environ.get("SCCACHE_RECACHE", DIRECT_CALL) != DIRECT_CALL
+        return asked_of_sccache or "CCACHE_RECACHE" in self.environ
+
     def forget_variables(self, *names: str) -> None:
         self.environ = {name: value for name, value in self.environ.items() if name not in names}
 

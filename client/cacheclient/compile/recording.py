@@ -134,9 +134,7 @@ class Recording:
         conditions = [f"link {path}" for path in dict.fromkeys(links) if hide(path)[:5] != "/usr/"]
         names: defaultdict[str, list[str]] = defaultdict(list)
         paths = self.inputs if looked.once else []
-        digests = {
-            path: files.content_digest(path, None, each) for path, each in zip(paths, files.signatures(paths))
-        }
+        digests = dict(zip(paths, files.content_digests(paths)))
         for path, digest in digests.items():
             names[digest].append(path)
         for digest in dict.fromkeys(digests[path] for path in looked.once):
@@ -169,12 +167,9 @@ def _made_from(note: Note, scan: Scan) -> list[str]:
 
 
 def _digests_of(paths: list[str]) -> list[str]:
-    return list(map(_digest_of, paths, files.signatures(paths)))
-
-
-def _digest_of(path: str, signature: tuple[int, ...]) -> str:
-    if "\t" in path or "\n" in path:
+    if any("\t" in path or "\n" in path for path in paths):
         raise Uncacheable("a header with a tab or a line break in its name")
-    if digest := files.content_digest(path, None, signature):
-        return digest
-    raise Uncacheable("a dependency that is not a file")
+    digests = files.content_digests(paths)
+    if not all(digests):
+        raise Uncacheable("a dependency that is not a file")
+    return digests

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from cacheclient.compile.call import Call
 from cacheclient.compile.inputs import receipt
 from cacheclient.compile.inputs.receipt import Receipt
 from cacheclient.compile.task import Task
-from cacheclient.launcher import notes
+from cacheclient.launcher import notes, results
 from cacheclient.launcher.notes import Told
 from cacheclient.link import requests
+from cacheclient.link.events import Event
 from cacheclient.link.framing import Connection, read_chunks
 from cacheclient.link.requests import Stored
 from cacheclient.link.settings import Settings
@@ -32,14 +33,20 @@ class _Line:
 _idle: list[_Line] = []
 
 
+class Miss(NamedTuple):
+    receipt: Receipt
+    probes: dict[str, bool]
+    """Whether each header that __has_include asks for is there."""
+    seconds: float
+    was_wrong_hit: bool = False
+
+
 class Cache:
     """The entries of one key. With no `task`, they are for a step of an nvcc call."""
 
     def __init__(self, call: Call, cuda: str, key: str, task: Task | None = None) -> None:
         self._call, self.cuda, self.key, self._task = call, cuda, key, task
         self._line = _idle.pop() if _idle else None
-        self.probes: dict[str, bool] = {}
-        """For the note on a miss: what its recording has found of __has_include."""
         self._is_in_step = True  # No request is under way.
 
     @staticmethod
@@ -57,13 +64,22 @@ class Cache:
                 yield found
             content = self._ask(requests.NextReceipt())
 
-    def result(self) -> tuple[Stored, Iterator[bytes]] | None:
-        """That of the receipt given last."""
-        stored = self._ask(requests.FetchResult())
+    def fetch(self, found: Receipt, paths: list[str]) -> Stored | None:
+        """Writes the result of `found`, the receipt given last. None when it is gone or damaged."""
+        stored: Stored | None = self._ask(requests.FetchResult())
         if not stored:
             return None
         self._is_in_step = False
-        return stored, self._body(stored.size)
+        try:
+            with results.replacing(paths) as outputs:
+                results.unpack(stored, self._body(stored.size), found.sizes, found.checksum, outputs)
+                self._call.check_wanted()
+        except results.DamagedError:
+            Event("error", "a result was damaged").write(self._call.settings.folder)
+            return None
+        except (ConnectionError, TimeoutError):
+            return None
+        return stored
 
     def note_hit(self, found: Receipt) -> None:
         if self._line:
@@ -73,14 +89,13 @@ class Cache:
     def store_part(self, made: Receipt, stored: Stored, body: Iterable[bytes]) -> None:
         self._ask(requests.StorePart(self.cuda, made.key, made.encode(), stored), body)
 
-    def note_miss(
-        self, made: Receipt, stored: Stored, body: Iterable[bytes], seconds: float, *, was_wrong: bool
-    ) -> None:
-        """Stores the result, unless `made` has no checksum."""
+    def note_miss(self, miss: Miss, stored: Stored, body: Iterable[bytes]) -> None:
+        """Stores the result, unless its receipt has no checksum."""
+        made, probes, seconds, was_wrong = miss
         if self._line is None or not self._is_in_step:
             self._ask(requests.Done())  # For a connection: the agent may have a successor by now.
         if self._line and self._task:
-            note = notes.describe(self._task, made, self._line.told, self.probes)
+            note = notes.describe(self._task, made, self._line.told, probes)
             content = made.encode() if made.checksum else b""
             self._ask(requests.Missed(self.cuda, made.key, content, stored, seconds, note, was_wrong), body)
 

@@ -20,13 +20,12 @@ from cacheclient.compile.options.table import Effect
 from cacheclient.compile.recording import Recording, Scanned, scanned
 from cacheclient.compile.task import Task
 from cacheclient.launcher import deadline, debugging, locks, results, stock, verifying
-from cacheclient.launcher.cache import Cache
+from cacheclient.launcher.cache import Cache, Miss
 from cacheclient.launcher.device import steps
 from cacheclient.launcher.device.parts import PLAN_VARIABLE
 from cacheclient.launcher.device.split import Split
 from cacheclient.link.events import Event
 from cacheclient.link.requests import CLAIM_AGAIN, LOOK_AGAIN, WAIT, Stored
-from cacheclient.link.settings import DIRECT_CALL
 
 OWN_SECONDS = 10.0
 _SECONDS_PER_GIGABYTE = 30.0  # Beside those, for the outputs.
@@ -101,8 +100,8 @@ def _through_cache(task: Task, cache: Cache, slot: locks.Slot) -> Result:
             found = next(fitting := _fitting(task, cache, moved), None)
         while found:
             verifies = random.random() < settings.verify_share
-            with suppress(_NoResultError):
-                return _verify(task, cache, found) if verifies else _hit(task, cache, found)
+            if result := (_verify(task, cache, found) if verifies else _hit(task, cache, found)):
+                return result
             with deadline.limit(OWN_SECONDS):
                 found = next(fitting, None)
         scan = scan or scanned(task)
@@ -111,17 +110,11 @@ def _through_cache(task: Task, cache: Cache, slot: locks.Slot) -> Result:
         may_claim = state == CLAIM_AGAIN
 
 
-class _NoResultError(Exception):
-    """A receipt fits, and its result is gone or damaged."""
-
-
 def _fitting(task: Task, cache: Cache, moved: list[Receipt]) -> Iterator[Receipt]:
     """The receipts that fit this runner. Those that would fit but for its folders are added to `moved`."""
     states: dict[Needs, str] = {}
-    environ = task.call.environ
-    is_skipped = "CCACHE_RECACHE" in environ or environ.get("SCCACHE_RECACHE", DIRECT_CALL) != DIRECT_CALL
     for found in cache.receipts():
-        if is_skipped:
+        if task.call.must_compile:
             return
         if found.needs not in states:
             states[found.needs] = found.needs.state(task.circumstances)
@@ -150,21 +143,8 @@ def _wait_for_other_jobs(task: Task, cache: Cache, slot: locks.Slot, scan: Scann
     return state
 
 
-def _fetch(cache: Cache, found: Receipt, paths: list[str], task: Task) -> None:
-    if not (fetched := cache.result()):
-        raise _NoResultError
-    try:
-        with results.replacing(paths) as outputs:
-            results.unpack(*fetched, found.sizes, found.checksum, outputs)
-            task.call.check_wanted()
-    except results.DamagedError:
-        Event("error", "a result was damaged").write(task.call.settings.folder)
-        raise _NoResultError from None
-    except (ConnectionError, TimeoutError):
-        raise _NoResultError from None
-
-
-def _hit(task: Task, cache: Cache, found: Receipt) -> Result:
+def _hit(task: Task, cache: Cache, found: Receipt) -> Result | None:
+    """None when the receipt's result is gone or damaged."""
     compile, reveal = task.compile, task.roots.reveal
     with locks.writing(task.call, compile.output):
         if compile.dependencies:
@@ -172,7 +152,8 @@ def _hit(task: Task, cache: Cache, found: Receipt) -> Result:
             text = depfile.render(compile.toolchain.family, compile.dependencies, prerequisites)
             with open(compile.dependencies.path, "wb") as file:
                 file.write(encode(text.replace("\n", os.linesep)))
-        _fetch(cache, found, compile.outputs.files, task)
+        if not cache.fetch(found, compile.outputs.files):
+            return None
     _count_hit(task, cache, found)
     return Result(0, encode(reveal(found.stdout)), encode(reveal(found.stderr)))
 
@@ -187,13 +168,12 @@ def _miss(task: Task, cache: Cache, scan: Scanned, moved: list[Receipt]) -> Resu
     folder = task.call.settings.folder
     with deadline.limit(OWN_SECONDS):
         recording = Recording(task, *scan)
-    cache.probes = recording.probes
     with closing(Split(task, cache.cuda)) as split, _compiled(task, split) as (result, outputs):
         try:
             reused = split.finish()
             with deadline.limit(_seconds_for(outputs)):
                 made = recording.finish(result, outputs)
-                _store(task, cache, made, _Compiled(result, outputs), reused)
+                _store(task, cache, Miss(made, recording.probes, result.seconds), outputs, reused)
         except Uncacheable as reason:
             Event("uncacheable", str(reason), result.seconds, task.compile.source).write(folder)
         except OSError as error:
@@ -204,20 +184,12 @@ def _miss(task: Task, cache: Cache, scan: Scanned, moved: list[Receipt]) -> Resu
         return result
 
 
-def _store(
-    task: Task,
-    cache: Cache,
-    made: Receipt,
-    compiled: _Compiled,
-    reused: float = 0,
-    *,
-    was_wrong: bool = False,
-) -> None:
+def _store(task: Task, cache: Cache, miss: Miss, outputs: Outputs, reused: float = 0) -> None:
     """`reused` are the seconds that reused device code has saved this compile."""
-    call, seconds, paths = task.call, compiled.result.seconds, compiled.outputs.files
+    call, made, seconds, paths = task.call, miss.receipt, miss.seconds, outputs.files
     debugging.write_key(task, made)
     if "CCACHE_READONLY" in call.environ:
-        cache.note_miss(made, Stored(0, False), (), seconds, was_wrong=was_wrong)
+        cache.note_miss(miss, Stored(0, False), ())
     else:
         written = [files.signature(path) for path in paths]
         with results.packed(paths, call.scratch_folder) as packed:
@@ -225,7 +197,7 @@ def _store(
                 raise Uncacheable("an output that another program was writing too")
             made = made._replace(sizes=packed.sizes, checksum=packed.checksum)
             stored = packed.stored._replace(seconds=seconds + reused)
-            cache.note_miss(made, stored, packed.body, seconds, was_wrong=was_wrong)
+            cache.note_miss(miss._replace(receipt=made), stored, packed.body)
     Event("miss", task.compile.language(), seconds).write(call.settings.folder)
     for tie in made.ties:
         if tie.startswith("folder "):
@@ -273,12 +245,13 @@ def _put_in_place(task: Task, drafts: Outputs, result: Result, folder: bytes) ->
                 )
 
 
-def _verify(task: Task, cache: Cache, found: Receipt) -> Result:
+def _verify(task: Task, cache: Cache, found: Receipt) -> Result | None:
     """Compiles a hit again. The build gets the fresh outputs, and so does the cache if the hit was wrong."""
     call, folder = task.call, task.call.settings.folder
     cached = [call.scratch(f"cached-{number}") for number in range(len(task.compile.outputs.files))]
     which = f"{task.compile.source}, stored by {found.stored_by}"
-    _fetch(cache, found, cached, task)
+    if not cache.fetch(found, cached):
+        return None
     hit = verifying.digests(cached)
     for path in cached:
         os.unlink(path)
@@ -298,7 +271,8 @@ def _verify(task: Task, cache: Cache, found: Receipt) -> Result:
             Event("verify", verdict.value).write(folder)
             if verdict is verifying.Verdict.DIFFERENT:
                 Event("wrong", which).write(folder)
-                _store(task, cache, made, compiled, was_wrong=True)
+                miss = Miss(made, recording.probes, compiled.result.seconds, was_wrong_hit=True)
+                _store(task, cache, miss, compiled.outputs)
             else:
                 _count_hit(task, cache, found)
             return compiled.result

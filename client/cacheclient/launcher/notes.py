@@ -12,7 +12,7 @@ from functools import lru_cache
 from cacheclient.compile.call import encode
 from cacheclient.compile.compilers.programs import STEERING_VARIABLES
 from cacheclient.compile.inputs import files
-from cacheclient.compile.inputs.receipt import Receipt
+from cacheclient.compile.inputs.receipt import Receipt, input_digests
 from cacheclient.compile.inputs.roots import CHECKOUT, Roots, in_one_spelling
 from cacheclient.compile.names import WINDOWS
 from cacheclient.compile.options.table import Effect
@@ -45,13 +45,13 @@ def describe(task: Task, receipt: Receipt, told: Told, probes: Mapping[str, bool
     try:
         names = receipt.needs.inputs.split("\n")[1:]  # The first input is the source.
         ids, new_headers = told.ids(task.call.cwd, task.roots), []
-        for name in [name for name in names if name not in ids]:
-            path = task.roots.reveal(name)
-            portable = _portable(task, path)
+        new_names = [name for name in names if name not in ids]
+        contents = input_digests("\n".join(new_names), task.roots) if new_names else []
+        for name, content in zip(new_names, contents):
+            portable = _portable(task, name)
             ids[name] = zlib.crc32(encode(portable))
             if ids[name] not in told.headers:
                 told.headers.add(ids[name])
-                content = files.content_digest(path, None if name[:5] == "/usr/" else task.roots)
                 new_headers.append((ids[name], content[:4], portable))
         missed_ids = [ids[name] for name in names] if probes is not None else []
         folders = receipt.needs.searches.partition("\n")[0]
@@ -60,7 +60,7 @@ def describe(task: Task, receipt: Receipt, told: Told, probes: Mapping[str, bool
             new_headers.append((missed_ids[-1], THERE if is_there else ABSENT, name))
         conditions = [*receipt.needs.conditions, *receipt.ties]
         return Note(
-            _portable(task, task.compile.source),
+            _portable(task, task.roots.hide(task.compile.source)),
             task.parts.source[:4],
             receipt.key[:3] + files.digest(receipt.state, receipt.place)[:3],
             *_profile(task, [each for each in conditions if not each.startswith(_OF_SINGLE_FILES)], told),
@@ -71,10 +71,13 @@ def describe(task: Task, receipt: Receipt, told: Told, probes: Mapping[str, bool
         return None
 
 
-def _portable(task: Task, path: str) -> str:
+def _portable(task: Task, name: str) -> str:
     """A file of the checkout by its path there, and another by its root's role, such as `<build>/a.h`."""
-    hidden = in_one_spelling(task.roots.hide(os.path.normpath(os.path.join(task.call.cwd, path))))
-    named = re.sub("\x01(.*?)/?\x01", r"<\1>", hidden).replace("\\", "/")
+    if name[:5] == "/usr/" and "/." not in name:  # Most are.
+        return name
+    path = os.path.normpath(os.path.join(task.call.cwd, task.roots.reveal(name)))
+    first, *rest = in_one_spelling(task.roots.hide(path)).replace("\\", "/").split("\x01")
+    named = first + "".join(f"<{role.rstrip('/')}>{text}" for role, text in zip(rest[::2], rest[1::2]))
     return named.replace(f"<{CHECKOUT}>/", "", 1)
 
 

@@ -14,7 +14,7 @@ from cacheclient.compile.compilers.programs import Evidence
 from cacheclient.compile.errors import NotACompile, Uncacheable
 from cacheclient.compile.inputs import files
 from cacheclient.link.events import Event
-from cacheclient.link.settings import DIRECT_CALL, SCCACHE_STARTED
+from cacheclient.link.settings import SCCACHE_STARTED
 
 _LIBRARIES = (".so", ".dylib", ".dll")
 
@@ -49,20 +49,15 @@ def serve_rust(call: Call) -> Result | None:
 
 def _through(call: Call, tool: str, command: list[str]) -> Result | None:
     """None when that fails, and the plain compiler is to have the last word."""
-    given = call.environ
-    kept = {name: value for name, value in given.items() if name != "CCACHE_DISABLE"}
+    kept = {name: value for name, value in call.environ.items() if name != "CCACHE_DISABLE"}
     if tool == "sccache":
         own = call.settings.sccache_variables
         kept = {name: value for name, value in kept.items() if not name.startswith("SCCACHE_")}
         kept.update({name: value for name, value in own.items() if name.startswith("SCCACHE_")})
-        if given.get("SCCACHE_RECACHE", DIRECT_CALL) != DIRECT_CALL:
+        if call.must_compile:
             kept["SCCACHE_RECACHE"] = "1"
         Event("sent", tool).write(call.settings.folder)
-    call.environ = kept
-    try:
-        result = call.run([call.settings.tool_paths[tool], *command], captures=True)
-    finally:
-        call.environ = given
+    result = call.capture_with(kept, [call.settings.tool_paths[tool], *command])
     return result if result.status == 0 else None
 
 

@@ -250,8 +250,7 @@ def noted_headers(printed: bytes, note: str) -> list[str]:
 def time_marks_in(paths: list[str]) -> bytes:
     """Those of all these files. A worker reads each text once."""
     marks = []
-    for path, signature in zip(paths, files.signatures(paths)):
-        digest = files.content_digest(path, None, signature)
+    for path, digest in zip(paths, files.content_digests(paths)):
         if digest and digest not in _marks:
             found = time_marks(files.read(path))
             if files.content_digest(path) != digest:

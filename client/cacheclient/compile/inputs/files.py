@@ -10,6 +10,7 @@ import stat
 import sys
 import time
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from typing import BinaryIO
 
 from cacheclient.compile.call import decode, encode
@@ -22,6 +23,7 @@ _MOST_REMEMBERED = 100_000
 _SECOND = 1_000_000_000
 _WRITE_BACK_NS = 60 * _SECOND
 _CHUNK, _LARGEST_TEXT = 256 << 10, 4 << 20
+_signature_of = attrgetter("st_dev", "st_ino", "st_size", "st_mtime_ns", "st_ctime_ns")
 _digests: dict[tuple[tuple[int, ...], Roots | None], str] = {}
 
 
@@ -35,16 +37,18 @@ def signature(path: str) -> tuple[int, ...]:
     if sys.platform == "win32":
         return windows_files.signature(path)
     try:
-        status = os.stat(path)
+        return _signature_of(os.stat(path))
     except OSError:
         return ()
-    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def signatures(paths: Sequence[str]) -> list[tuple[int, ...]]:
     if sys.platform == "win32":
         return windows_files.signatures(paths)
-    return list(map(signature, paths))
+    try:  # A hit asks for hundreds, and this way runs no Python for each.
+        return list(map(_signature_of, map(os.stat, paths)))
+    except OSError:
+        return list(map(signature, paths))
 
 
 def may_have_changed(file_signature: tuple[int, ...], since_ns: int) -> bool:
@@ -67,20 +71,31 @@ def chunks(path: str) -> Iterator[bytes]:
         yield from iter(lambda: file.read(_CHUNK), b"")
 
 
-def content_digest(path: str, roots: Roots | None = None, fresh_signature: tuple[int, ...] = ()) -> str:
+def content_digest(path: str, roots: Roots | None = None) -> str:
     """Of the file's content, with the names of `roots` hidden. It is "" when there is no such file."""
-    before = fresh_signature or signature(path)
-    if known := _digests.get((before, roots)):
-        return known
+    before = signature(path)
+    return _digests.get((before, roots)) or _read_digest(path, roots, before)
+
+
+def content_digests(paths: Sequence[str], hidden: Sequence[Roots | None] = ()) -> list[str]:
+    """The same for many files. `hidden` has the roots for each."""
+    keys = list(zip(signatures(paths), hidden or [None] * len(paths)))
+    known = zip(map(_digests.get, keys), paths, keys)
+    return [found or _read_digest(path, roots, before) for found, path, (before, roots) in known]
+
+
+def _read_digest(path: str, roots: Roots | None, before: tuple[int, ...]) -> str:
     now = time.time_ns()
     try:
         with _open(path) as file:
             is_settled = _has_no_writer(file, before, now)
-            content = file.read(_LARGEST_TEXT)
+            wanted = min(os.fstat(file.fileno()).st_size + 1, _LARGEST_TEXT)  # A large buffer is slow to get.
+            content = file.read(wanted)
+            has_more = len(content) == wanted
             if roots and roots.named_in(content):
                 content = encode(roots.hide(decode(content)))
             hasher = hashlib.sha256(content)
-            while content := file.read(_CHUNK):
+            while has_more and (content := file.read(_CHUNK)):
                 hasher.update(content)
     except OSError:
         return ""

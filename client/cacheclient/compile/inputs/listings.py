@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import sys
 import time
-from collections.abc import Iterable
 
 from cacheclient.compile.inputs import files
 
@@ -16,8 +15,9 @@ _LARGE_FOLDER = 16 << 10  # Its own size in bytes, at several hundred names.
 _BUSY_NS = 5_000_000_000
 
 
-def _names(entries: Iterable[os.DirEntry[str]]) -> frozenset[str]:
-    return frozenset(entry.name.lower() if FOLDS_CASE else entry.name for entry in entries)
+def _names(entries: list[os.DirEntry[str]]) -> frozenset[str]:
+    names = [entry.name for entry in entries]
+    return frozenset(map(str.lower, names) if FOLDS_CASE else names)
 
 
 class Listing:
@@ -25,8 +25,8 @@ class Listing:
         self.identity = identity
         """The same for two names of one folder."""
         self._names = _names(entries)
-        self._files = _names(entry for entry in entries if not entry.is_dir(follow_symlinks=False))
-        self._links = _names(entry for entry in entries if entry.is_symlink())
+        self._files = _names([entry for entry in entries if not entry.is_dir(follow_symlinks=False)])
+        self._links = _names([entry for entry in entries if entry.is_symlink()])
 
     def may_hold(self, name: str) -> bool:
         return name in self._names

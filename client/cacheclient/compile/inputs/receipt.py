@@ -84,17 +84,9 @@ class Needs(NamedTuple):
     def state(self, circumstances: Circumstances) -> str:
         """A digest of what these files, places and conditions hold now."""
         roots = circumstances.roots
-        paths = roots.reveal(self.inputs).split("\n")
-        # The system's files name no root, and so one digest of each serves all compiles.
-        contents = [
-            files.content_digest(path, None if name[:5] == "/usr/" else roots, signature)
-            for name, path, signature in zip(self.inputs.split("\n"), paths, files.signatures(paths))
-        ]
-        revealed = roots.reveal(self.searches)
-        survey = searches.survey(revealed)
-        places = [f"{found.group} {found.search_folder} {'/'.join(found.names)}" for found in survey]
-        conditions = circumstances.digest(self.conditions)
-        return files.digest(" ".join(contents), " ".join(places), searches.oddities(revealed), conditions)
+        contents = input_digests(self.inputs, roots)
+        places = searches.state(roots.reveal(self.searches))
+        return files.digest(" ".join(contents), places, circumstances.digest(self.conditions))
 
 
 class Receipt(NamedTuple):
@@ -128,6 +120,12 @@ class Receipt(NamedTuple):
         fields += [self.stored_by, self.folders, [len(text) for text in texts]]
         head = f"{files.digest(self.needs, self.state, self.place)} {json.dumps(fields)}"
         return b"\n".join([head.encode(), *texts])
+
+
+def input_digests(inputs: str, roots: Roots) -> list[str]:
+    """The system's files name no root, and so one digest of each serves all compiles."""
+    hidden = [None if name[:5] == "/usr/" else roots for name in inputs.split("\n")]
+    return files.content_digests(roots.reveal(inputs).split("\n"), hidden)
 
 
 def parse(content: bytes) -> Receipt | None:

@@ -10,14 +10,14 @@ answer of __has_include. So a receipt lists the places, and a hit counts only if
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
 from cacheclient.compile.errors import CHANGED, Uncacheable
 from cacheclient.compile.inputs import directives, files
 from cacheclient.compile.inputs.directives import Directives, Header
-from cacheclient.compile.inputs.listings import FOLDS_CASE, NO_FOLDER, is_below_a_file, listing
+from cacheclient.compile.inputs.listings import FOLDS_CASE, NO_FOLDER, Listing, is_below_a_file, listing
 from cacheclient.compile.names import WINDOWS
 
 _MOST_REMEMBERED = 10_000
@@ -79,30 +79,35 @@ def search_folders(searches: str) -> list[str]:
     return searches.partition("\n")[0].split("\t")
 
 
-def oddities(searches: str) -> list[tuple[int, int]]:
-    """The search folders that a compiler leaves out: a file, a path below one, or a folder's second name."""
-    found, first_names = [], {(): -1}
+def state(searches: str) -> str:
+    """Which places hold a file now, and which search folders a compiler would leave out."""
+    listed = lru_cache(maxsize=None)(listing)
+    places = [
+        f"{found.group} {found.search_folder} {'/'.join(found.names)}" for found in survey(searches, listed)
+    ]
+    first_names: dict[tuple[int, ...], int] = {(): -1}
     for number, folder in enumerate(search_folders(searches)):
-        held = listing(folder)
-        first = first_names.setdefault(held.identity, number)  # type: ignore[arg-type]
+        held = listed(folder)
+        first = first_names.setdefault(held.identity, number)
+        # It is a file, another folder's second name, or a path below a file.
         if held is NO_FOLDER or 0 <= first < number or (first < 0 and is_below_a_file(folder)):
-            found.append((number, first))
-    return found
+            places.append(f"odd {number} {first}")
+    return "\n".join(places)
 
 
-def survey(searches: str) -> list[Found]:
+def survey(searches: str, listed: Callable[[str], Listing] = listing) -> list[Found]:
     """One listing for each folder is far cheaper than one stat for each name in each search folder."""
     first, *groups = searches.split("\n")
-    search = [(number, root, listing(root)) for number, root in enumerate(first.split("\t"))]
+    search = [(number, root, listed(root)) for number, root in enumerate(first.split("\t"))]
     found = []
     for group, (is_searched_for, folder, top, names) in enumerate(map(_decode_group, groups)):
         if not is_searched_for:
-            places = [(-1, folder, listing(folder))]
+            places = [(-1, folder, listed(folder))]
         elif not folder:
             places = search
         else:
             paths = [(n, f"{root}/{folder}") for n, root, held in search if not top or held.may_hold(top)]
-            places = [(number, path, listing(path)) for number, path in paths]
+            places = [(number, path, listed(path)) for number, path in paths]
         for number, place, held in places:
             if there := held.files_among(place, names):
                 found.append(Found(group, number, place, there))
@@ -121,7 +126,7 @@ def work_out(read: list[str], given: Given) -> Searches:
     """`read` are the files that the compile read, with the source first."""
     folders, forced = given.folders, given.forced
     signatures = files.signatures(read)
-    digests = {path: files.content_digest(path, None, each) for path, each in zip(read, signatures)}
+    digests = dict(zip(read, files.content_digests(read)))
     said = {path: _read(path, digest) for path, digest in digests.items()}
     beside = {
         os.path.dirname(path)

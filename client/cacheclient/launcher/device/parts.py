@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import random
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from cacheclient.compile import names
@@ -16,7 +15,7 @@ from cacheclient.compile.inputs.receipt import Needs, Receipt
 from cacheclient.launcher import results
 from cacheclient.launcher.cache import Cache
 from cacheclient.link.events import Event
-from cacheclient.link.requests import CLAIM_AGAIN, WAIT, Stored
+from cacheclient.link.requests import CLAIM_AGAIN, WAIT
 
 PLAN_VARIABLE = "CACHECLIENT_DEVICE_STEPS"
 LIGHT, SLOW_PTXAS, HEAVY = "light", "slow ptxas", "heavy"
@@ -53,8 +52,8 @@ class Part:
         cache, may_claim = self._cache, bool(self._call.settings.slots)
         while cache.key:
             for found in cache.receipts():
-                if (fetched := cache.result()) and self._unpack(found, *fetched):
-                    return self._use(found, fetched[0].seconds)
+                if stored := cache.fetch(found, [self._step.output]):
+                    return self._use(found, stored.seconds)
             if not may_claim or (state := cache.claim(cache.key)) is None:
                 break
             may_claim = (cache.await_claim() if state == WAIT else state) == CLAIM_AGAIN
@@ -70,18 +69,9 @@ class Part:
                 )
                 self._cache.store_part(made, packed.stored._replace(seconds=result.seconds), packed.body)
 
-    def _unpack(self, found: Receipt, stored: Stored, body: Iterator[bytes]) -> bool:
-        try:
-            with results.replacing([self._step.output]) as outputs:
-                results.unpack(stored, body, found.sizes, found.checksum, outputs)
-        except (results.DamagedError, ConnectionError, TimeoutError):
-            return False
-        return True
-
     def _use(self, found: Receipt, seconds: float) -> Result:
-        is_comparable = not (
-            self._is_ptxas and self._step.has_line_numbers
-        )  # That cubin holds a file's time.
+        # With line numbers, a cubin holds the times of the sources.
+        is_comparable = not (self._is_ptxas and self._step.has_line_numbers)
         if is_comparable and random.random() < self._call.settings.verify_share:
             return self._verify(found)
         self._cache.note_hit(found)

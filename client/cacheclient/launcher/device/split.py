@@ -25,7 +25,7 @@ from cacheclient.launcher.device.parts import (
 from cacheclient.link import events
 from cacheclient.link.events import Event
 from cacheclient.link.requests import Stored
-from cacheclient.link.settings import DIRECT_CALL, JOB_VARIABLE
+from cacheclient.link.settings import JOB_VARIABLE
 
 
 class Split:
@@ -36,23 +36,19 @@ class Split:
         self._detour = Detour([], {})
         self._plan: Plan | None = None
         self._refusal = ""
-        environ, compile = task.call.environ, task.compile
-        is_steered = any(name in environ for name in ("CCACHE_RECACHE", "CCACHE_READONLY", "CCACHE_PREFIX"))
-        if is_steered or environ.get("SCCACHE_RECACHE", DIRECT_CALL) != DIRECT_CALL:
-            return
-        if isinstance(compile, NvccCompile) and task.call.settings.step_shims:
+        call, compile = task.call, task.compile
+        is_steered = call.must_compile or "CCACHE_READONLY" in call.environ or "CCACHE_PREFIX" in call.environ
+        if isinstance(compile, NvccCompile) and call.settings.step_shims and not is_steered:
             try:
                 self._prepare(compile.detour(), cuda)
             except Uncacheable as reason:
                 self._refusal = str(reason)
 
     def run(self, command: list[str]) -> Result:
-        call, given = self._call, self._call.environ
-        call.environ = {**given, **self._detour.variables}
-        try:
-            return call.run([command[0], *self._detour.words, *command[1:]], captures=True)
-        finally:
-            call.environ = given
+        words, variables = self._detour
+        return self._call.capture_with(
+            {**self._call.environ, **variables}, [command[0], *words, *command[1:]]
+        )
 
     def finish(self) -> float:
         """After a compile that has passed. Gives the seconds that reuse has saved."""

@@ -19,7 +19,7 @@ _KINDS: dict[Form, Kind] = {
     "meta": Kind.META,
     "receipts": Kind.MANIFEST,
     "piece": Kind.MANIFEST,
-    "device": Kind.MANIFEST,
+    "part": Kind.MANIFEST,
 }
 
 

@@ -7,15 +7,15 @@ from typing import Literal
 
 from cacheserver.protocol.scopes import SpellingError
 
-Form = Literal["ccache", "sccache", "ac", "cas", "meta", "vcpkg", "receipts", "piece", "result", "device"]
+Form = Literal["ccache", "sccache", "ac", "cas", "meta", "vcpkg", "receipts", "piece", "result", "part"]
 
-LAUNCHER_FORMS = ("receipts", "piece", "result", "device")
+LAUNCHER_FORMS = ("receipts", "piece", "result", "part")
 """The launcher's own entries. Only a job's word says whether one was a hit or a miss."""
 
 FORMS_HELP = (
     "a key is ccache's (xx/ + 38 or 31 characters, or 40 or 33 characters), sccache's (a/b/c/ + 64 hex "
     "starting abc), ac/ + 64 hex, cas/ + a SHA-256 in 64 hex, ~meta/<name>, or one of the "
-    "wrapper's (~receipts/, ~piece/, ~result/, ~device/ or ~vcpkg/ + 40 hex); hex is lower-case"
+    "wrapper's (~receipts/, ~piece/, ~result/, ~part/ or ~vcpkg/ + 40 hex); hex is lower-case"
 )
 
 _META_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
@@ -25,7 +25,7 @@ _WRAPPER_FORMS: dict[str, Form] = {
     "~receipts": "receipts",
     "~piece": "piece",
     "~result": "result",
-    "~device": "device",
+    "~part": "part",
     "~vcpkg": "vcpkg",
 }
 

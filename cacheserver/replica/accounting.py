@@ -24,7 +24,7 @@ TOOLS: dict[Form, str] = {
     "receipts": "cacheclient",
     "piece": "cacheclient",
     "result": "cacheclient",
-    "device": "cacheclient",
+    "part": "cacheclient",
     "ccache": "ccache",
     "sccache": "sccache",
     "vcpkg": "vcpkg",

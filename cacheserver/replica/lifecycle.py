@@ -94,6 +94,8 @@ class Replica:
             self._metrics.count_cause(cause.kind, cause.seconds)
         self._metrics.device_reused.inc(job.device_reused)
         self._metrics.device_saved.inc(job.device_seconds_saved)
+        self._metrics.objects_reused.inc(job.objects_reused)
+        self._metrics.objects_saved.inc(job.object_seconds_saved)
         self._metrics.shared.inc(job.shared)
         self._metrics.shared_wait.inc(job.seconds_waited)
         if is_trusted:

@@ -126,7 +126,7 @@ class Reader:
     ) -> list[Hit] | None:
         """What a batch has for one key, or None if that would take waiting. It counts nothing."""
         hits: list[Hit] = []
-        start, zstd = 0, takes_zstd and form in ("result", "device")
+        start, zstd = 0, takes_zstd and form in ("result", "part")
         while hit := self.read_now(chain, answers, start, zstd=zstd):
             if hit.body is None:
                 return None
@@ -160,7 +160,7 @@ class Reader:
                 await asyncio.sleep(0)
             if not (answers := self.recall(chain, key)):
                 answers, *_ = await self.find_all(chain, _names(keys, index, KEYS_PER_TURN))
-            zstd = takes_zstd and form in ("result", "device")
+            zstd = takes_zstd and form in ("result", "part")
             hit = self.read_now(chain, answers, zstd=zstd)
             exists = hit is not None
             if hit and hit.body is None:
@@ -335,7 +335,7 @@ class Reader:
 
 def _reads_on(form: Form, hit: Hit) -> bool:
     """Whether a batch also gives what the rest of the chain has: each scope has a manifest of its own."""
-    return hit.found.record.content.kind == Kind.MANIFEST and form not in ("piece", "device")
+    return hit.found.record.content.kind == Kind.MANIFEST and form not in ("piece", "part")
 
 
 def _traits_of(chain: Chain, hit: Hit) -> int:

@@ -60,6 +60,8 @@ class Metrics:
         self.shared_wait = counter("shared_wait_seconds", "Time that jobs waited for those.")
         self.device_reused = counter("device_compiles_reused", "Runs of cicc and ptxas that misses reused.")
         self.device_saved = counter("device_seconds_saved", "Compile time that this saved.")
+        self.objects_reused = counter("objects_reused", "Misses of clang that reused an object.")
+        self.objects_saved = counter("object_seconds_saved", "Compile time that this saved.")
         self.bytes_in = counter("received_bytes", "Bytes of the entries stored.")
         self.bytes_out = counter("sent_bytes", "Bytes of the entries served, prefetch included.")
         self.bytes_stored = counter("stored_bytes", "Bytes of new blobs that stores wrote.")

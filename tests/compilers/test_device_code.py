@@ -4,6 +4,7 @@ import os
 import random
 import re
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import chdir
 from urllib.request import urlopen
 
@@ -12,7 +13,7 @@ import pytest
 from cacheclient.compile.compilers import device_steps, toolkit
 from testbed import kernels
 from testbed.jobs import run, script, write
-from testbed.tools import tool
+from testbed.tools import in_environment, tool
 from tests.compilers import objects, plain
 from tests.compilers.questions import QuestionsOnly
 
@@ -48,6 +49,103 @@ def test_an_edit_that_the_kernels_do_not_use_reuses_them(start_job, checkout, sh
 
     assert other.compile(*command, *targets(80)).kind == "miss" and reused(other) == (0, 0)
     assert other.summary["verify"] == {"same": 2, "different": 0, "not_compared": {}}
+
+
+ONLY_INSTANCES = """#include "shared.h"
+static __constant__ float offset = 1;
+template <class F> __global__ void heavy(float *p, F start) {
+    float x = start(p[0]);
+#pragma unroll
+    for (int i = 1; i < 56; i++) x = powf(x, p[i]) + tanf(x * i);
+    p[threadIdx.x] = x;
+}
+static void run(float *p) { heavy<<<1, 1>>>(p, [] __device__(float x) { return x + offset; }); }
+template <int N> void launch(float *p) { run(p); }
+template void launch<NUMBER>(float *);
+"""
+CALLS_BOTH = """template <int> void launch(float *);
+int main(int n, char **) { if (n > 9) launch<1>(0), launch<2>(0); }
+"""
+
+
+@pytest.mark.parametrize("version", ["13.0", pytest.param("12.6", marks=pytest.mark.slow)])
+def test_a_source_without_an_external_name_reuses_its_device_code(start_job, checkout, version):
+    """nvcc puts a process id into the names in such a source."""
+    job, nvcc = start_job(), [tool("nvcc", version), "--extended-lambda", "-no-compress", *targets(80)]
+    for number in (1, 2):
+        write(checkout, {"a.cu": ONLY_INSTANCES, "shared.h": f"#define NUMBER {number}\n"})
+        assert job.compile(*nvcc, "-c", "a.cu", "-o", f"{number}.o").kind == "miss"
+    assert reused(job) == (1, 1)
+
+    host = objects.sections((checkout / "2.o").read_bytes())
+    (registered,) = re.findall(
+        rb"_Z\w*heavy\w*", b"".join(host[name] for name in host if name.startswith(".rodata"))
+    )
+    (cubin,) = objects.contents(checkout / "2.o")[1:]
+    run([*nvcc, "-c", "a.cu"], checkout, job.outside)
+    (plain_cubin,) = objects.contents(checkout / "a.o")[1:]
+    assert cubin[".text." + registered.decode()] in plain_cubin.values()
+    assert sorted(cubin.values()) == sorted(plain_cubin.values())
+    write(checkout, {"main.cpp": CALLS_BOTH})
+    run([*nvcc, "1.o", "2.o", "main.cpp", "-o", "program"], checkout, job.outside)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("options", "text"), [(["-rdc=true"], ""), ([], "namespace { int own = 1; int get() { return own; } }")]
+)
+def test_two_objects_of_such_a_source_keep_their_symbols_apart(start_job, checkout, options, text):
+    job, nvcc = start_job(), [tool("nvcc"), "--extended-lambda", *targets(80), *options]
+    for number in (1, 2):
+        write(checkout, {"a.cu": ONLY_INSTANCES, "shared.h": f"#define NUMBER {number}\n{text}\n"})
+        assert job.compile(*nvcc, "-c", "a.cu").kind == "miss"
+        (checkout / "a.o").rename(checkout / f"{number}.o")
+    write(checkout, {"main.cpp": CALLS_BOTH})
+    run([*nvcc, "1.o", "2.o", "main.cpp", "-o", "program"], checkout, job.outside)
+
+
+@pytest.mark.slow
+def test_a_light_source_that_has_grown_is_weighed_anew(start_job, checkout):
+    job, heavier = start_job(), KERNEL + kernels.HEAVY.replace("heavy", "second")
+    for number, text in enumerate(["", heavier, heavier, heavier]):
+        write(checkout, {"a.cu": text, "shared.h": f"// {number}\n"})
+        assert job.compile(tool("nvcc"), *targets(80, 90), "-c", "a.cu").kind == "miss"
+    assert reused(job) == (2, 2)
+
+
+@pytest.mark.slow
+def test_the_legs_of_a_run_share_device_code_with_each_other_and_with_nobody_else(start_job, checkout):
+    command = [tool("nvcc"), "-no-compress", "-c", "a.cu"]
+    write(checkout, {"a.cu": KERNEL, "shared.h": ""})
+    outside = start_job()
+    assert outside.compile(*command, *targets(80)).kind == "miss" and reused(outside) == (0, 0)
+
+    options = "--share-work", "--run-only", "--run-id", "7"
+    first = start_job(*options)
+    assert first.compile(*command, *targets(90)).kind == "miss" and reused(first) == (0, 0)
+
+    def leg(number):
+        job = start_job(*options)
+        outcome = job.compile(*command, *targets(80, 90), f"-DLEG={number}", "-o", f"{number}.o")
+        return outcome.kind, reused(job)
+
+    with ThreadPoolExecutor() as pool:
+        kinds, counts = zip(*pool.map(leg, range(2)), strict=True)
+    # Both reuse sm_90, and only one of them compiles sm_80.
+    assert kinds == ("miss", "miss") and sum(ptx for ptx, _ in counts) == 3
+    run([*command, *targets(80, 90)], checkout, outside.outside)
+    assert read(checkout / "0.o") == read(checkout / "1.o") == read(checkout / "a.o")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("version", ["11.8", "12.0", "12.4", "12.9", "13.2", "13.5"])
+def test_other_toolkits_reuse_device_code(start_job, checkout, version):
+    nvcc = [in_environment(f"cuda-{version}", "nvcc"), "-no-compress"]
+    job = start_job()
+    for edit in ("", "struct Unused;\n", "#define tanf sinf\n"):
+        write(checkout, {"a.cu": KERNEL, "shared.h": edit})
+        assert plain.as_plain(job, [*nvcc, *targets(80), "-MD", "-c", "a.cu"], checkout, read).kind == "miss"
+    assert reused(job) == (1, 1)
 
 
 def test_a_light_file_is_not_split_and_a_script_says_why_it_is_not(start_job, checkout):

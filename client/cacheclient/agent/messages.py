@@ -98,6 +98,8 @@ class JobReport(NamedTuple):
     host_seconds_saved: float = 0
     device_reused: int = 0
     device_seconds_saved: float = 0
+    objects_reused: int = 0
+    object_seconds_saved: float = 0
     shared: int = 0
     seconds_waited: float = 0
     causes: Sequence[Cause] = ()

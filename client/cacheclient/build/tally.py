@@ -4,10 +4,16 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from pathlib import Path
+from typing import NamedTuple
 
 from cacheclient.build import ccache, sccache
 from cacheclient.link import events
 from cacheclient.link.events import Event
+
+
+class Reuse(NamedTuple):
+    steps: int
+    seconds_saved: float
 
 
 class Tally:
@@ -30,13 +36,13 @@ class Tally:
         self.moved: list[Event] = []
         """Misses that would have been hits in other folders."""
         self.reused: list[Event] = []
-        """The steps of nvcc that misses did not have to run, each with the time that this saved."""
+        """The steps that misses did not have to run, each with the time that this saved."""
         self.unsplit: Counter[str] = Counter()
         """Misses of nvcc that could not reuse device code, by reason."""
 
-    @property
-    def seconds_reused(self) -> float:
-        return round(sum(event.seconds for event in self.reused), 3)
+    def reuse(self, *programs: str) -> Reuse:
+        saved = [event.seconds for event in self.reused if event.text in programs]
+        return Reuse(len(saved), round(sum(saved), 3))
 
     @property
     def calls(self) -> int:

@@ -11,7 +11,7 @@ LAUNCHER = "cacheclient-launch"
 PYTORCH_SHIM = "cacheclient-pytorch-nvcc"
 """It stands for the nvcc of the toolkit that PyTorch has chosen."""
 TOOLS = ("ccache", "sccache")
-DEVICE_STEPS = ("cicc", "ptxas")
+DEVICE_STEPS = ("cudafe++", "cicc", "ptxas")
 FINDERS = ("cmake", "ctest", "cpack") if WINDOWS else ("cmake", "which")
 """What these find, they write down or print. So their shims take all shims out of PATH."""
 SHIM_MARK = ".cacheclient"

@@ -42,7 +42,7 @@ class Recording:
 
     def __init__(self, task: Task, scan: Scan, scanned_ns: int) -> None:
         """`scanned_ns` is when the scan began."""
-        self._task, self._scan = task, scan
+        self._task, self._scan, self.text = task, scan, scan.text
         compile = task.compile
         read = searches.distinct([compile.source, *scan.files])
         digests = _digests_of(read)
@@ -65,6 +65,7 @@ class Recording:
         embedded = directives.assembler_inputs(scan.text, is_assembly=compile.language() == "Assembler")
         if not all(map(os.path.isfile, embedded)):
             raise Uncacheable(directives.EMBEDS)
+        self.embeds_files = bool(embedded)
         self.inputs = searches.distinct([*read, *looked.copies, *looked.aliases, *embedded])
         conditions = [
             *self._time_conditions(),
@@ -86,6 +87,15 @@ class Recording:
         if is_recent and (compile.scan(task.maps) != scan or digests != _digests_of(read)):
             raise Uncacheable(CHANGED)
 
+    def is_current(self) -> bool:
+        """Whether a compile would still read just what the scan has read."""
+        is_untouched = self._signatures == files.signatures(self.inputs)
+        return (
+            is_untouched
+            and self.needs.state(self._task.circumstances) == self.state
+            and self._task.is_current()
+        )
+
     def finish(self, result: Result, outputs: Outputs) -> Receipt:
         """After a compile that has passed. The receipt does not have the outputs' sizes and checksum yet."""
         task, hide = self._task, self._task.roots.hide
@@ -96,10 +106,8 @@ class Recording:
         inputs = "\n".join([*self.inputs, *sorted(quoted.difference(self.inputs))])
         conditions = (*self.needs.conditions, *self._message_conditions(messages))
         needs = Needs(hide(inputs), self.needs.searches, conditions)
-        state = needs.state(task.circumstances)
-        before = state if needs == self.needs else self.needs.state(task.circumstances)
-        is_unchanged = self._signatures == files.signatures(self.inputs)
-        if not is_unchanged or before != self.state or not task.is_current():
+        state = self.state if needs == self.needs else needs.state(task.circumstances)
+        if not self.is_current():
             raise Uncacheable(CHANGED)
 
         tied = ties.find(task, self._scan.text, self.inputs, outputs.files[0])

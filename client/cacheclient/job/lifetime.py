@@ -209,14 +209,17 @@ def _report(job: Job, tally: build.Tally, seconds: float) -> JobReport | None:
         plain.append(
             Cause("uncacheable", reason, reason, files, tally.plain_seconds(reason), sources=sources)
         )
+    device, objects = tally.reuse("cicc", "ptxas"), tally.reuse("clang")
     return JobReport(
         name=job.origin.job_name,
         hits=sum(tally.hits.values()),
         misses=sum(tally.misses.values()),
         uncacheable=sum(tally.uncacheable.values()),
         plain=plain,
-        device_reused=len(tally.reused),
-        device_seconds_saved=tally.seconds_reused,
+        device_reused=device.steps,
+        device_seconds_saved=device.seconds_saved,
+        objects_reused=objects.steps,
+        object_seconds_saved=objects.seconds_saved,
         wrong_hits=sum(tally.wrong.values()),
         wrong=wrong_hits(tally),
         errors=sum(tally.errors.values()),

@@ -41,6 +41,7 @@ class Summary(NamedTuple):
     tied: dict[str, int]
     moved: dict[str, float]
     device_code: dict[str, Any]
+    reused_objects: dict[str, float]
     verify: dict[str, Any]
     uncacheable: dict[str, int]
     uncacheable_seconds: dict[str, float]
@@ -60,7 +61,7 @@ class Summary(NamedTuple):
 def summarise(job: Job, tally: Tally, status: Status | None, seconds: float, unseen: int) -> Summary:
     """`status` is the agent's last, and None without an agent. `unseen` objects passed no launcher."""
     status = status or Status(job.origin.ref, job.cuda, chain=[], errors={})
-    fault = _first_fault(job, tally, status)
+    fault, objects = _first_fault(job, tally, status), tally.reuse("clang")
     return Summary(
         version=1,
         name=job.origin.job_name,
@@ -81,11 +82,12 @@ def summarise(job: Job, tally: Tally, status: Status | None, seconds: float, uns
         tied=tally.tied,
         moved={"files": len(tally.moved), "seconds": round(sum(event.seconds for event in tally.moved), 3)},
         device_code={
-            "ptx": sum(event.text == "cicc" for event in tally.reused),
-            "cubins": sum(event.text == "ptxas" for event in tally.reused),
-            "seconds_saved": tally.seconds_reused,
+            "ptx": tally.reuse("cicc").steps,
+            "cubins": tally.reuse("ptxas").steps,
+            "seconds_saved": tally.reuse("cicc", "ptxas").seconds_saved,
             "not_split": tally.unsplit,
         },
+        reused_objects={"files": objects.steps, "seconds_saved": objects.seconds_saved},
         verify={
             "same": tally.verified["verified"],
             "different": tally.verified["differed"],
@@ -282,12 +284,11 @@ def _rows(summary: Summary) -> list[tuple[str, str]]:
         rows.append(("saved", f"{format_duration(summary.seconds_saved)} of compile time"))
     if (device := summary.device_code)["ptx"] or device["cubins"]:
         saved = format_duration(device["seconds_saved"])
-        rows.append(
-            (
-                "device code",
-                f"misses reused {device['ptx']} PTX and {device['cubins']} cubin, which saved {saved}",
-            )
-        )
+        reused = f"{device['ptx']} PTX and {device['cubins']} cubin"
+        rows.append(("device code", f"misses reused {reused}, which saved {saved}"))
+    if count := int(summary.reused_objects["files"]):
+        saved = format_duration(summary.reused_objects["seconds_saved"])
+        rows.append(("same code", f"{_files(count)} that missed reused an object, which saved {saved}"))
     if summary.shared:
         waited = format_duration(summary.shared["seconds_waited"])
         rows.append(

@@ -3,6 +3,7 @@
 caching    the way of one call: look up, check, compile, store
 cache      the agent, as one call sees it
 results    a result's bytes, from the compiler's outputs and back to them
+reuse/     saves a miss of nvcc or clang the steps whose code has not changed
 notes      what the job needs to say why a compile missed
 verifying  compares a hit with a fresh compile
 locks      slots under `--share-work`, and outputs that are written in place

@@ -42,7 +42,7 @@ class Miss(NamedTuple):
 
 
 class Cache:
-    """The entries of one key. With no `task`, they are for a step of an nvcc call."""
+    """The entries of one key. With no `task`, they are for a step of a compile."""
 
     def __init__(self, call: Call, cuda: str, key: str, task: Task | None = None) -> None:
         self._call, self.cuda, self.key, self._task = call, cuda, key, task

@@ -12,7 +12,9 @@ from typing import NamedTuple
 
 from cacheclient.compile import compilers, depfile, names
 from cacheclient.compile.call import Call, Result, encode
+from cacheclient.compile.compilers import clang_steps
 from cacheclient.compile.compilers.base import Outputs
+from cacheclient.compile.compilers.nvcc import NvccCompile
 from cacheclient.compile.errors import Abandoned, NotACompile, Uncacheable
 from cacheclient.compile.inputs import files, precompiled
 from cacheclient.compile.inputs.receipt import Needs, Receipt
@@ -21,9 +23,10 @@ from cacheclient.compile.recording import Recording, Scanned, scanned
 from cacheclient.compile.task import Task
 from cacheclient.launcher import deadline, debugging, locks, results, stock, verifying
 from cacheclient.launcher.cache import Cache, Miss
-from cacheclient.launcher.device import steps
-from cacheclient.launcher.device.parts import PLAN_VARIABLE
-from cacheclient.launcher.device.split import Split
+from cacheclient.launcher.reuse import nvcc_steps
+from cacheclient.launcher.reuse.clang import ClangSplit
+from cacheclient.launcher.reuse.nvcc import NvccSplit
+from cacheclient.launcher.reuse.parts import Whole
 from cacheclient.link.events import Event
 from cacheclient.link.requests import CLAIM_AGAIN, LOOK_AGAIN, WAIT, Stored
 
@@ -44,9 +47,9 @@ class _Compiled(NamedTuple):
 
 def serve(call: Call) -> Result | None:
     """How the call ends, with what is left to print. None: the launcher is to become the plain command."""
-    if PLAN_VARIABLE in call.environ:  # The nvcc above it has a slot.
+    if nvcc_steps.PLAN_VARIABLE in call.environ:  # The nvcc above it has a slot.
         try:
-            return steps.serve(call)
+            return nvcc_steps.serve(call)
         except (OSError, Uncacheable) as error:
             _fault(call, error).write(call.settings.folder)
             return None
@@ -168,7 +171,7 @@ def _miss(task: Task, cache: Cache, scan: Scanned, moved: list[Receipt]) -> Resu
     folder = task.call.settings.folder
     with deadline.limit(OWN_SECONDS):
         recording = Recording(task, *scan)
-    with closing(Split(task, cache.cuda)) as split, _compiled(task, split) as (result, outputs):
+    with closing(_split(task, cache.cuda, recording)) as split, _compiled(task, split) as (result, outputs):
         try:
             reused = split.finish()
             with deadline.limit(_seconds_for(outputs)):
@@ -184,8 +187,22 @@ def _miss(task: Task, cache: Cache, scan: Scanned, moved: list[Receipt]) -> Resu
         return result
 
 
+def _split(task: Task, cuda: str, recording: Recording) -> Whole:
+    call, compile = task.call, task.compile
+    if call.must_compile or "CCACHE_READONLY" in call.environ or "CCACHE_PREFIX" in call.environ:
+        return Whole(call)
+    if isinstance(compile, NvccCompile) and call.settings.step_shims:
+        try:
+            return NvccSplit(task, cuda, compile.detour())
+        except Uncacheable as reason:
+            Event("unsplit", str(reason)).write(call.settings.folder)
+    if clang_steps.can_be_split(compile) and not recording.embeds_files:
+        return ClangSplit(task, cuda, recording)
+    return Whole(call)
+
+
 def _store(task: Task, cache: Cache, miss: Miss, outputs: Outputs, reused: float = 0) -> None:
-    """`reused` are the seconds that reused device code has saved this compile."""
+    """`reused` are the seconds that reused steps have saved this compile."""
     call, made, seconds, paths = task.call, miss.receipt, miss.seconds, outputs.files
     debugging.write_key(task, made)
     if "CCACHE_READONLY" in call.environ:
@@ -205,7 +222,7 @@ def _store(task: Task, cache: Cache, miss: Miss, outputs: Outputs, reused: float
 
 
 @contextmanager
-def _compiled(task: Task, split: Split | None = None) -> Iterator[_Compiled]:
+def _compiled(task: Task, split: Whole | None = None) -> Iterator[_Compiled]:
     """Compiles, and puts the outputs in place. What it gives is this compile's own, whoever else writes."""
     call, compile = task.call, task.compile
     folder = call.new_folder()
@@ -215,7 +232,7 @@ def _compiled(task: Task, split: Split | None = None) -> Iterator[_Compiled]:
         command = [*shlex.split(call.environ.get("CCACHE_PREFIX", "")), *compile.command(task.maps, outputs)]
         with nullcontext() if drafts else locks.writing(call, compile.output):
             before = [files.signature(path) for path in outputs.files]
-            result = split.run(command) if split else call.run(command, captures=True)
+            result = (split or Whole(call)).run(command, outputs)
             if result.status != 0:
                 raise _FailedError
             if any(files.signature(path) in ((), old) for path, old in zip(outputs.files, before)):

@@ -42,7 +42,7 @@ class Lookup(NamedTuple):
     cuda: str
     key: str
     is_part: bool = False
-    """It is for a step of an nvcc call, which counts neither as a hit nor as a miss."""
+    """It is for a step of a compile, which counts neither as a hit nor as a miss."""
 
 
 class NextReceipt(NamedTuple):
@@ -77,13 +77,13 @@ class Missed(NamedTuple):
     """Empty when nothing is to be stored."""
     result: Stored
     seconds: float
-    """What this compile took. That is less than the result's if it has reused device code."""
+    """What this compile took. That is less than the result's if it has reused a step."""
     note: Note | None
     replaces_wrong_hit: bool
 
 
 class StorePart(NamedTuple):
-    """A step of an nvcc call ran. The body is its result, if it has one."""
+    """A step of a compile ran. The body is its result, if it has one."""
 
     cuda: str
     key: str

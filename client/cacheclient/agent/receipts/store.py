@@ -25,7 +25,7 @@ class Found(NamedTuple):
 
 
 def result_key(receipt: bytes, *, is_part: bool = False) -> str:
-    return wrapper_key("device" if is_part else "result", codec.digest_of(receipt).hex())
+    return wrapper_key("part" if is_part else "result", codec.digest_of(receipt).hex())
 
 
 class Receipts:

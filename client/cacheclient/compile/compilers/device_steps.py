@@ -1,7 +1,8 @@
 """nvcc's two slow steps, cicc and ptxas: what their results depend on, and how nvcc comes to call our shims.
 
 nvcc stays the driver, so its threads, messages and dependency files are its own. It is only told not to read
-nvcc.profile, and gets the same variables from its environment, with another folder for these two programs.
+nvcc.profile, and gets the same variables from its environment, with another folder for these two programs and
+for cudafe++.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ from cacheclient.compile.compilers.programs import Evidence
 from cacheclient.compile.errors import Uncacheable
 from cacheclient.compile.inputs import files
 
-_OTHER_PROGRAMS = ("cudafe++", "fatbinary", *toolkit.NO_PROGRAMS)
+_OTHER_PROGRAMS = ("fatbinary", *toolkit.NO_PROGRAMS)
 _VERSIONS = (11, 8), (13, 5)  # The oldest and the newest whose steps have been compared with plain nvcc's.
 _KEY_VERSION = 1
 _TEMPORARY = re.compile(r"tmpxft_\w{8}_\d{8}(?:-\d+)?")
@@ -31,6 +32,8 @@ _SOURCE_OPTIONS = ("--orig_src_file_name", "--orig_src_path_name")
 _BEYOND_THE_KEY = re.compile(r"-g$|--device-debug|-show-src|.*(?:lto|optix|tile)")
 _LINE_MARK = re.compile(rb"^#(?:line)? \d+.*\n", re.MULTILINE)
 _NUMBERED_NAME = re.compile(rb"__cuda_local_var_\d+_\d+|\b__T\d+")
+# The hash of the source's path, and its name. Without an external name, a hash of its time and a pid follow.
+_MODULE_ID = re.compile(rb"(_[0-9a-f]{8}_(\d+)_(\w+))_[0-9a-f]{8}_\d+")
 _SOURCE_FILE = re.compile(rb'^\s*\.file\s+\d+\s+"(.*)"', re.MULTILINE)
 
 
@@ -106,6 +109,23 @@ def find_detour(evidence: Evidence, words: list[str], version: str) -> Detour:
     return detour
 
 
+def steady_module_id(arguments: list[str]) -> None:
+    """After cudafe++. It replaces a module id that differs in every run, and with it the device code's names.
+
+    A source that defines nothing external, such as one of template instances, has such an id. It stays where
+    it keeps two objects' symbols apart: with relocatable device code, or an unnamed namespace on the host.
+    """
+    named = dict(zip(arguments, arguments[1:]))
+    if "--gen_module_id_file" not in arguments or "--device-c" in arguments:
+        return
+    found = _MODULE_ID.fullmatch(files.read(path := named["--module_id_file_name"]))
+    if found and int(found[2]) == len(found[3]):
+        host_code = files.read(named["--gen_c_file_name"])
+        if host_code.count(found[0]) == host_code.count(b"#define _NV_ANON_NAMESPACE _GLOBAL__N_" + found[0]):
+            with open(path, "wb") as file:
+                file.write(found[1] + b"_00000000_0")
+
+
 def front_end_command(command: list[str], step: Step) -> list[str]:
     """It has cicc stop early, and write the code that its optimiser would get in the place of the PTX."""
     return [*command, "-lto", *([] if step.has_line_numbers else ["--no-line-numbers"])]
@@ -137,10 +157,6 @@ def cubin_key(call: Call, step: Step) -> str:
     sources = _SOURCE_FILE.findall(files.read(step.input))
     sizes = [files.signature(decode(path))[2:3] for path in sources]
     return _key(call, step, files.content_digest(step.input), sizes)
-
-
-def names_a_temporary_file(content: bytes) -> bool:
-    return b"tmpxft_" in content
 
 
 def _key(call: Call, step: Step, *parts: object) -> str:

@@ -239,7 +239,8 @@ class GnuCompile(Compile):
         is_gcc = self.toolchain.family == "gcc"
         # gcc's preprocessor knows no output, and so names the object after the source.
         knows_output = not is_gcc or any(option.name in ("-MD", "-MMD") for option in given)
-        target = self.output if knows_output else self._stem + ".o"
+        is_named = knows_output and values_of(self.options, Effect.OUTPUT)
+        target = self.output if is_named else self._stem + ".o"  # Also where the output is assembly.
         return dependency_request(given, os.path.splitext(self.output)[0] + ".d", target, is_gcc)
 
 

@@ -107,7 +107,7 @@ def examine(evidence: Evidence, compiler: str, words: list[str], source: str, pr
             break
     else:
         raise Uncacheable(NO_STEPS)
-    steps = [_words(line) for line in lines]
+    steps = [words_in(line) for line in lines]
     is_clang = any(word.startswith("-cc1") for step in steps for word in step[1:2])
     collected = re.search(r"^COLLECT_GCC_OPTIONS=(.*?)\r?$", text, re.MULTILINE)
     if not is_clang and not collected:
@@ -188,7 +188,7 @@ def search_folders(verbose_output: str) -> list[str]:
     return [folder.replace(" (framework directory)", "") for folder in listed] + ignored
 
 
-def _words(line: str) -> list[str]:
+def words_in(line: str) -> list[str]:
     """A word in quotes has a backslash before each quote, backslash and dollar sign."""
     found = re.findall(r'"((?:[^"\\]|\\.)*)"|(\S+)', line)
     return [bare or re.sub(r"\\(.)", r"\1", quoted) for quoted, bare in found]

@@ -1,4 +1,4 @@
-"""The side of cicc and ptxas."""
+"""cudafe++, cicc and ptxas, as an nvcc that is split calls them."""
 
 from __future__ import annotations
 
@@ -15,32 +15,54 @@ from cacheclient.compile.call import Call, Result
 from cacheclient.compile.compilers import device_steps
 from cacheclient.compile.compilers.device_steps import Step
 from cacheclient.compile.inputs import files
-from cacheclient.launcher.device.parts import (
-    HEAVY,
-    LIGHT,
-    PLAN_VARIABLE,
-    SLOW_PTXAS,
-    Part,
-    Plan,
-)
+from cacheclient.launcher.reuse.parts import HEAVY, Part, Work
 from cacheclient.link.events import Event
 
-_LARGEST_FRONT_END_SHARE = 0.3  # Of cicc's time. That is about a seventh of the whole call's.
+PLAN_VARIABLE = "CACHECLIENT_DEVICE_STEPS"
+SLOW_PTXAS = "slow ptxas"  # A weight between the other two.
+_LARGEST_FRONT_END_SHARE = 0.35  # Of cicc's time. That is about a seventh of the whole call's.
 _SLOW_SECONDS = 0.5
+
+
+class Plan(NamedTuple):
+    """What the nvcc call tells its steps."""
+
+    folder: str
+    """They write their events there."""
+    cuda: str
+    source: str
+    weight: str
+    """HEAVY, SLOW_PTXAS, or none yet."""
+    salt: str
+    """It has the content of the files that the call's options name."""
 
 
 def serve(call: Call) -> Result | None:
     """A call from below an nvcc that is split. None: it is to run plainly."""
     plan, name = Plan(*json.loads(call.environ[PLAN_VARIABLE])), names.name_of(call.compiler)
+    if name == "cudafe++":
+        return _cudafe(call)
     step = device_steps.read(call.arguments) if name in names.DEVICE_STEPS else None
     if step and name == "ptxas":
         return _ptxas(call, plan, step)
     return _cicc(call, plan, step) if step and step.makes_plain_ptx else None
 
 
+def _work(program: str, call: Call, plan: Plan, step: Step) -> Work:
+    return Work(program, call.plain, plan.source, step.output, plan.folder, temporary=b"tmpxft_")
+
+
+def _cudafe(call: Call) -> Result:
+    result = call.run(call.plain, captures=True)
+    if result.status == 0:
+        device_steps.steady_module_id(call.arguments)
+    return result
+
+
 def _cicc(call: Call, plan: Plan, step: Step) -> Result:
     front_end = _front_end(call, plan, step) if plan.weight == HEAVY else None
-    with closing(Part(call, plan, step, front_end.key if front_end else "")) as part:
+    work = _work("cicc", call, plan, step)
+    with closing(Part(call, plan.cuda, work, front_end.key if front_end else "")) as part:
         if front_end and (reused := part.reuse()):
             Event("weight", HEAVY).write(plan.folder)
             return reused if reused.status else front_end.result
@@ -48,10 +70,13 @@ def _cicc(call: Call, plan: Plan, step: Step) -> Result:
         result = call.run(call.plain, captures=True)
         if result.status != 0:
             return result
-        # cicc closes this file when its front end is done.
-        share = (os.path.getmtime(step.paths["--gen_c_file_name"]) - started) / (time.time() - started)
+        if front_end:
+            share = front_end.result.seconds / max(result.seconds, _SLOW_SECONDS)
+        else:  # cicc closes this file when its front end is done.
+            share = (os.path.getmtime(step.paths["--gen_c_file_name"]) - started) / (time.time() - started)
         is_heavy = share < _LARGEST_FRONT_END_SHARE and result.seconds > _SLOW_SECONDS
-        Event("weight", HEAVY if is_heavy else LIGHT).write(plan.folder)
+        if is_heavy:
+            Event("weight", HEAVY).write(plan.folder)
         state = device_steps.front_end_state(step)
         if is_heavy and not front_end:
             with _set_aside(step):
@@ -98,8 +123,12 @@ def _ptxas(call: Call, plan: Plan, step: Step) -> Result:
     def key() -> str:
         return files.digest(plan.salt, device_steps.cubin_key(call, step))
 
-    is_light = plan.weight == LIGHT
-    with closing(Part(call, plan, step, "" if is_light else key())) as part:
+    is_light = not plan.weight
+    # With line numbers, a cubin holds the times of the sources.
+    work = _work("ptxas", call, plan, step)._replace(
+        has_messages=True, is_reproducible=not step.has_line_numbers
+    )
+    with closing(Part(call, plan.cuda, work, "" if is_light else key())) as part:
         if (result := part.reuse()) is None:
             result = call.run(call.plain, captures=True)
             if result.status != 0 or (result.seconds < _SLOW_SECONDS and is_light):

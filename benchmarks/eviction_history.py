@@ -3,6 +3,14 @@
     python -m benchmarks.eviction_history GIT_DIR OUT --default-branch v1.x --since 2025-05-15 \\
         --sources 'src/*.c' --flags '-Iinclude -O0 -g' --flags '-Iinclude -O2'
 
+The manual's rows for libuv take about 35 minutes of CPU. They have that branch and date, and these options:
+
+    --flags '-D_GNU_SOURCE -Iinclude -Isrc -O0 -g' --flags '-D_GNU_SOURCE -Iinclude -Isrc -O2'
+    --sources 'src/*.c' src/unix/{async,core,dl,fs,get\\*,linux,loop\\*,pipe,poll,process}.c
+              src/unix/{signal,stream,tcp,thread,tty,udp}.c
+
+`python -m benchmarks.eviction --trace OUT` then compares the policies.
+
 GIT_DIR is a mirror clone, so that it has refs/pull/*. Each push is built on an empty runner, once for each
 --flags. The store is a stand-in that never evicts, because the trace must carry the commits' own times,
 and CPU time in place of wall time.

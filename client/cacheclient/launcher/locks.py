@@ -18,7 +18,10 @@ _QUEUE = 0  # Only the call that holds this byte looks for a free slot. The othe
 
 
 class Slot:
-    """`--share-work`: one of the job's places for a running compiler. Without that, it is always at hand."""
+    """`--share-work`: one of the job's places for a running compiler. Without that, it is always at hand.
+
+    A call takes it before it claims its compile. Otherwise the first job to start would claim every file.
+    """
 
     def __init__(self, call: Call) -> None:
         self._call = call

@@ -41,5 +41,5 @@ def test_the_headers_of_the_code_that_nvcc_writes_are_inputs(tmp_path):
 
 
 def test_a_receipt_that_forgets_where_the_compile_looked_is_found(tmp_path, monkeypatch):
-    monkeypatch.setattr(searches, "survey", lambda _: [])
+    monkeypatch.setattr(searches, "survey", lambda *_: [])
     assert "STALE" in verdicts(tmp_path, "gcc", 1, 40).values()

@@ -99,17 +99,21 @@ def test_packages_follow_the_chain_and_the_compiler(runner):
 
 def test_a_large_package_passes_through_little_memory(runner, gateway, shared_server):
     package = noise(0, 1 << 20) * 100
-    for method, body, reply in (("PUT", package, b""), ("GET", None, package)):
-        job = runner.start()
-        assert zlib.crc32(ask(job, method, body=body)[1]) == zlib.crc32(reply)
+
+    def in_a_job(server_url, method, body=None):
+        job = runner.start("--server", server_url)
+        _, reply = ask(job, method, body=body)
         peak = re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{job.pid}/status").read_text())
         assert int(peak[1]) << 10 < len(package) / 2
         assert job.stop()["fault"] is None
-        if (
-            method == "PUT"
-        ):  # A package that took no time to build would not be worth the wait on a busy machine.
-            (path,) = {line.split()[1] for line, _, _ in gateway.requests if re.match("PUT .*/~vcpkg/", line)}
-            shared_server.put(path, package, headers={COMPILE_MS_HEADER: "600000"})
+        return reply
+
+    in_a_job(gateway.url, "PUT", package)
+    # A package that took no time to build would not be worth the wait on a busy machine.
+    (path,) = {line.split()[1] for line, _, _ in gateway.requests if re.match("PUT .*/~vcpkg/", line)}
+    shared_server.put(path, package, headers={COMPILE_MS_HEADER: "600000"})
+    # The gateway would be silent until it has the whole reply.
+    assert zlib.crc32(in_a_job(shared_server.url, "GET")) == zlib.crc32(package)
 
 
 def test_only_the_jobs_own_user_with_its_url_reaches_the_packages(runner):

@@ -14,6 +14,12 @@ add_library(p OBJECT a.c b.c)
 NINJA = "rule cc\n  command = cl /nologo /showIncludes /c $in\n  deps = msvc\nbuild a.obj: cc a.c\n"
 
 
+@pytest.fixture
+def job(start_job):
+    """Only a job without CUDA has a shim for cl on PATH."""
+    return start_job("--cuda", "cpu")
+
+
 def assert_cached(job, folder, *command):
     for expected in (MISS, HIT):
         assert job.run(*command, folder=folder)[1] == expected

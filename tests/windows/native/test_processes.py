@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
 import psutil
 from windows_jobs import HIT, MISS, Counts, write
@@ -32,7 +33,9 @@ def servers_of(job):
 
 
 def agent_of(job):
-    return json.loads((job.folder / "job-1.json").read_text())["pid"]
+    while True:
+        with suppress(PermissionError):  # The record is being replaced.
+            return json.loads((job.folder / "job-1.json").read_text())["pid"]
 
 
 def wait_for_a_worker(job):
@@ -118,4 +121,5 @@ def test_an_agent_that_waits_for_a_processor_stays_and_a_frozen_one_is_replaced(
     assert agent.is_running() and agent_of(job) == agent.pid
     agent.suspend()
     wait_for(lambda: not agent.is_running())
+    wait_for(lambda: agent_of(job) != agent.pid)
     assert job.stop()["errors"] == {"agent": 1}

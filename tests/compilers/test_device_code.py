@@ -141,6 +141,7 @@ def test_the_legs_of_a_run_share_device_code_with_each_other_and_with_nobody_els
 @pytest.mark.parametrize("version", ["11.8", "12.0", "12.4", "12.9", "13.2", "13.5"])
 def test_other_toolkits_reuse_device_code(start_job, checkout, version):
     nvcc = [in_environment(f"cuda-{version}", "nvcc"), "-no-compress"]
+    nvcc += ["-ccbin", "g++-11"] if version == "11.8" else []  # It refuses a newer one.
     job = start_job()
     for edit in ("", "struct Unused;\n", "#define tanf sinf\n"):
         write(checkout, {"a.cu": KERNEL, "shared.h": edit})

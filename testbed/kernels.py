@@ -10,6 +10,11 @@ __global__ void heavy(float *p) {
     p[threadIdx.x] = x;
 }
 """
+HOST_TYPES = """#include <map>
+struct Settings { std::map<int, float> values; enum { ONE } kind; union { int a; float b; }; };
+inline float setting(Settings &all) { return all.values[1]; }
+static float (*getter)(Settings &) = setting;
+"""
 _SOURCE = """
 @before@
 struct @layout@ S { char c; int a @bits@; float b; };
@@ -44,6 +49,10 @@ CHOICES = {
         "__device__ float f(float) __attribute__((noinline));",
         "int first_external;",
         "auto on_the_host = [] { return 1; };",
+        HOST_TYPES,
+        "extern __device__ int elsewhere(int);",
+        'constexpr const char *word() { return "{"; } const char *on_the_host() { return word(); }',
+        "static __device__ inline __attribute__((used)) int kept(int a) { return a; }",
     ],
     "layout": ["", "alignas(16)", "__attribute__((packed))"],
     "bits": ["", ": 7"],

@@ -10,7 +10,7 @@ from urllib.request import urlopen
 
 import pytest
 
-from cacheclient.compile.compilers import device_steps, toolkit
+from cacheclient.compile.compilers import device_steps, device_text, toolkit
 from testbed import kernels
 from testbed.jobs import run, script, write
 from testbed.tools import in_environment, tool
@@ -187,10 +187,46 @@ class Keys:
 def test_the_key_changes_with_what_the_lowered_text_leaves_out(tmp_path):
     keys = Keys(tmp_path, None, [])
     key, ptx = keys.key_and_ptx(kernels.source())
-    assert keys.key_and_ptx(kernels.source(before=kernels.CHOICES["before"][2] + "\n\n")) == (key, ptx)
+    unused = kernels.CHOICES["before"][2] + "\n\n" + kernels.HOST_TYPES
+    assert keys.key_and_ptx(kernels.source(before=unused)) == (key, ptx)
     for edit in ({"kernel": "__maxnreg__(40)"}, {"argument": "__grid_constant__"}, {"branch": "[[likely]]"}):
         other_key, other_ptx = keys.key_and_ptx(kernels.source(**edit))
         assert other_key != key and other_ptx != ptx
+
+
+LOWERED = b"""struct Far; struct Inner { int a; }; struct Outer {
+struct Inner inner;} __attribute__((__aligned__(8)));
+struct Host { int b; };
+enum Kind { first, second };
+typedef struct Outer Named;
+___device__(static  __no_sc__) __inline__ int _Z4usedv(void);
+___device__(static  __no_sc__) __inline__ const char *_Z6unusedv(struct Host *h){
+return "{";
+}
+__global__ void k(Named n){
+n.inner.a = _Z4usedv();
+}
+___device__(static  __no_sc__) __inline__ int _Z4usedv(void){
+return second + '}';
+}
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "counts"),
+    [
+        (b"int a;", b"long a;", True),
+        (b"__(8)", b"__(16)", True),
+        (b"first, ", b"", True),
+        (b"second + ", b"second - ", True),
+        (b"int b;", b"long b;", False),
+        (b'"{"', b'"}}"', False),
+        (b"\n", b"\r\n#line 7\r\n", False),
+    ],
+)
+def test_the_lowered_text_counts_as_far_as_the_kernels_reach(old, new, counts):
+    texts = {device_text.essence(text, keeps_lines=False) for text in (LOWERED, LOWERED.replace(old, new))}
+    assert old in LOWERED and len(texts) == 1 + counts
 
 
 @pytest.mark.slow

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from cacheclient.compile import names
 from cacheclient.compile.call import Call, decode
-from cacheclient.compile.compilers import programs, toolkit
+from cacheclient.compile.compilers import device_text, programs, toolkit
 from cacheclient.compile.compilers.programs import Evidence
 from cacheclient.compile.errors import Uncacheable
 from cacheclient.compile.inputs import files
@@ -30,8 +30,6 @@ _FILE_OPTIONS = (
 _SOURCE_OPTIONS = ("--orig_src_file_name", "--orig_src_path_name")
 # With these, cicc makes something else than PTX, or PTX that holds more than the key would.
 _BEYOND_THE_KEY = re.compile(r"-g$|--device-debug|-show-src|.*(?:lto|optix|tile)")
-_LINE_MARK = re.compile(rb"^#(?:line)? \d+.*\n", re.MULTILINE)
-_NUMBERED_NAME = re.compile(rb"__cuda_local_var_\d+_\d+|\b__T\d+")
 # The hash of the source's path, and its name. Without an external name, a hash of its time and a pid follow.
 _MODULE_ID = re.compile(rb"(_[0-9a-f]{8}_(\d+)_(\w+))_[0-9a-f]{8}_\d+")
 _SOURCE_FILE = re.compile(rb'^\s*\.file\s+\d+\s+"(.*)"', re.MULTILINE)
@@ -143,10 +141,8 @@ def ptx_key(call: Call, step: Step) -> str:
     has been simplified. The text alone would not do: it lacks __maxnreg__, __cluster_dims__,
     __grid_constant__ and [[likely]].
     """
-    text = files.read(step.paths["--gen_device_file_name"])
-    numbers: dict[bytes, bytes] = {}
-    text = text if step.has_line_numbers else _LINE_MARK.sub(b"", text)
-    text = _NUMBERED_NAME.sub(lambda name: numbers.setdefault(name[0], b"\1%d" % len(numbers)), text)
+    lowered = files.read(step.paths["--gen_device_file_name"])
+    text = device_text.essence(lowered, keeps_lines=step.has_line_numbers)
     place = [call.cwd, *map(step.paths.get, _SOURCE_OPTIONS)] if step.has_line_numbers else []
     library = Evidence(call).content(os.path.join(call.environ["NVVMIR_LIBRARY_DIR"], "libdevice.10.bc"))
     return _key(call, step, files.content_digest(step.output), decode(text), place, library)

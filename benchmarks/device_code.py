@@ -15,7 +15,8 @@ from testbed.jobs import Job, write
 from testbed.processes import Server
 from testbed.tools import tool
 
-HEAVY = kernels.source() + kernels.HEAVY
+# With so many kernels, cicc and ptxas take nine tenths of the call, as in real attention and matrix kernels.
+HEAVY = kernels.source() + "".join(kernels.HEAVY.replace("heavy", f"heavy{number}") for number in range(16))
 
 
 def seconds(command: list[str], folder: Path, environment: dict[str, str]) -> float:

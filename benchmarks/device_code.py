@@ -16,7 +16,7 @@ from testbed.processes import Server
 from testbed.tools import tool
 
 # With so many kernels, cicc and ptxas take nine tenths of the call, as in real attention and matrix kernels.
-HEAVY = kernels.source() + "".join(kernels.HEAVY.replace("heavy", f"heavy{number}") for number in range(16))
+HEAVY = kernels.source() + "".join(kernels.heavy(f"heavy{number}", 56) for number in range(16))
 
 
 def seconds(command: list[str], folder: Path, environment: dict[str, str]) -> float:

@@ -2,14 +2,20 @@
 
 import re
 
-HEAVY = """
-__global__ void heavy(float *p) {
+
+def heavy(name, terms):
+    return f"""
+__global__ void {name}(float *p) {{
     float x = p[0];
 #pragma unroll
-    for (int i = 1; i < 56; i++) x = powf(x, p[i]) + tanf(x * i);
+    for (int i = 1; i < {terms}; i++) x = powf(x, p[i]) + tanf(x * i);
     p[threadIdx.x] = x;
-}
+}}
 """
+
+
+# The front end's share of its time is far below the launcher's limit, so that a busy machine splits it too.
+HEAVY = heavy("heavy", 96)
 HOST_TYPES = """#include <map>
 struct Settings { std::map<int, float> values; enum { ONE } kind; union { int a; float b; }; };
 inline float setting(Settings &all) { return all.values[1]; }

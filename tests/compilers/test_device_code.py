@@ -56,7 +56,7 @@ static __constant__ float offset = 1;
 template <class F> __global__ void heavy(float *p, F start) {
     float x = start(p[0]);
 #pragma unroll
-    for (int i = 1; i < 56; i++) x = powf(x, p[i]) + tanf(x * i);
+    for (int i = 1; i < 96; i++) x = powf(x, p[i]) + tanf(x * i);
     p[threadIdx.x] = x;
 }
 static void run(float *p) { heavy<<<1, 1>>>(p, [] __device__(float x) { return x + offset; }); }
@@ -68,7 +68,8 @@ int main(int n, char **) { if (n > 9) launch<1>(0), launch<2>(0); }
 """
 
 
-@pytest.mark.parametrize("version", ["13.0", pytest.param("12.6", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("version", ["12.6", "13.0"])
 def test_a_source_without_an_external_name_reuses_its_device_code(start_job, checkout, version):
     """nvcc puts a process id into the names in such a source."""
     job, nvcc = start_job(), [tool("nvcc", version), "--extended-lambda", "-no-compress", *targets(80)]
